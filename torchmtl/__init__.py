@@ -1,0 +1,1 @@
+"""Regression across related tasks."""
