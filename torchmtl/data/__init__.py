@@ -1,0 +1,1 @@
+"""Arrays, frames and table files, turned into tensors."""

@@ -1,0 +1,46 @@
+"""Tell row numbers and identifiers from features.
+
+Values alone cannot do it: a day index or a dose may count 1, 2, 3 just as a row number does. So a column of numbers
+is set aside only when its name says so too.
+"""
+
+from __future__ import annotations
+
+import re
+
+import numpy as np
+
+_NUMBER = r"(no|nr|num|number|index|idx|key|#)"
+_THING = (
+    r"(rows?|line|rec|record|obs|observation|entry|case|sample|serial|seq|item|order|invoice|ticket|s|sl|sr|lfd"
+    r"|patient|subject|participant|respondent|customer)"
+)
+_ROW_NUMBER = re.compile(
+    rf"({_THING} ?)?{_NUMBER}|{_THING}|row ?(id|names?)|n°|nº|pk|sn|序号|编号|(unnamed|(index )?level) \d+|"
+)
+_IDENTIFIER = re.compile(r"(.* )?(id|uuid|guid|identifier)|id .*")
+
+
+def _words(name: str) -> str:
+    return " ".join(re.findall(r"[^\W_]+°?|#", re.sub(r"(?<=[a-z]{2})(?=[A-Z])", " ", name).lower()))
+
+
+def is_named_identifier(name: str) -> bool:
+    """Whether a name is like "id", "patient_id" or "sampleID"."""
+    return bool(_IDENTIFIER.fullmatch(_words(name)))
+
+
+def why_not_a_feature(name: str, values: np.ndarray) -> str | None:
+    """The reason to ignore a column of numbers, if there is one."""
+    named_row_number = _ROW_NUMBER.fullmatch(_words(name))
+    if not (named_row_number or is_named_identifier(name)):
+        return None
+    values = values[~np.isnan(values)]
+    if (values != values.round()).any():
+        return None
+    if not named_row_number:
+        return "an identifier"
+    # "No" may be a row number, restarting in each file and then shuffled, or nitric oxide, whose values bunch up.
+    commonest = np.unique(values, return_counts=True)[1].max()
+    counts_up = np.count_nonzero(np.diff(values) == 1) >= 0.6 * len(values)
+    return "a row number" if counts_up or commonest <= max(1, 0.005 * len(values)) else None

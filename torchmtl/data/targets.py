@@ -1,0 +1,94 @@
+"""Labels and row weights as vectors, and the rows that a fit can use."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from torchmtl.data.arrays import as_float64, comes_from, first_true, is_sparse
+
+
+class Observed(NamedTuple):
+    """The rows with a label and a positive weight.
+
+    Attributes:
+        index: Their positions among all rows.
+        y: Their labels.
+        weight: Their weights.
+        missing: How many rows had no label.
+    """
+
+    index: Tensor  # type: ignore[assignment]
+    y: Tensor
+    weight: Tensor
+    missing: int
+
+
+def as_vector(values: Any, rows: int, name: str) -> Tensor:
+    """One float64 number per row, NaN where missing. A tensor keeps its device and graph.
+
+    Args:
+        values: An array, tensor, series or list of shape (rows,) or (rows, 1).
+        rows: The number of rows of X.
+        name: What to call the values in an error.
+    """
+    if values is None:
+        raise ValueError(f"{name} is None. Give one number per row.")
+    try:
+        vector = as_float64(values, name)
+    except TypeError as error:
+        raise ValueError(f"{name} must hold real numbers, but {error}. Convert it, with NaN for missing.") from None
+    if vector.ndim == 2 and vector.shape[1] == 1:
+        vector = vector[:, 0]
+    if vector.ndim != 1:
+        raise ValueError(f"{name} must hold one number per row, in shape ({rows},), but has {tuple(vector.shape)}.")
+    if len(vector) != rows:
+        raise ValueError(f"{name} has {len(vector)} values but X has {rows} rows. Give one value per row.")
+    if vector.isinf().any():
+        raise ValueError(f"{name} is infinite at row {first_true(vector.isinf())[0]}. Correct or remove that row.")
+    return vector
+
+
+def observed(y: Any, sample_weight: Any, rows: int) -> Observed:
+    """The rows that have a label and a positive weight. Without weights, each row weighs 1."""
+    y = as_vector(y, rows, "y")
+    weight = torch.ones_like(y) if sample_weight is None else as_vector(sample_weight, rows, "sample_weight")
+    weight = weight.to(y.device)
+    labelled = ~y.isnan()
+    invalid = (weight < 0) | (weight.isnan() & labelled)
+    if invalid.any():
+        (row,) = first_true(invalid)
+        raise ValueError(f"sample_weight is {weight[row].item()} at row {row}. Weights must be zero or positive.")
+    if not labelled.any():
+        raise ValueError("No row has a label: y is empty or all missing. At least one labelled row is needed.")
+    index = (labelled & (weight > 0)).nonzero()[:, 0]
+    if not len(index):
+        raise ValueError("sample_weight is zero on every labelled row. At least one must have a positive weight.")
+    return Observed(index, y[index], weight[index], rows - int(labelled.sum()))
+
+
+def count_rows(X: Any) -> int:
+    """The number of rows of any accepted X."""
+    shape = getattr(X, "shape", None)
+    if shape:
+        return int(shape[0])
+    if shape is None and hasattr(X, "__len__") and not isinstance(X, str | bytes | dict | set):
+        return len(X)
+    raise ValueError(f"X must be an array, tensor, sparse matrix or frame with a row per example, not {X!r:.60}.")
+
+
+def take(X: Any, index: Any) -> Any:
+    """The rows of any accepted X (or vector) at integer positions `index`, in a container of the same kind."""
+    index = torch.as_tensor(index, dtype=torch.long)
+    if isinstance(X, Tensor):
+        return (X.to_sparse_coo() if is_sparse(X) else X).index_select(0, index.to(X.device))
+    positions = index.cpu().numpy()
+    if is_sparse(X):
+        return X.tocsr()[positions]
+    if comes_from(X, "pandas"):
+        return X.take(positions)
+    if isinstance(X, list | tuple | range):
+        return [X[position] for position in positions.tolist()]
+    return X[positions]
