@@ -1,0 +1,1 @@
+"""Task relations, base kernels, and the covariances that solvers work on."""

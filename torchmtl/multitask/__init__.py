@@ -1,0 +1,1 @@
+"""Multi-task estimators: the exact `MultiTaskKRR` and the self-tuning `MultiTaskRegressor`."""

@@ -1,0 +1,176 @@
+"""Multi-task kernel ridge regression, exactly as its formula says."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, Literal, Self
+
+import torch
+from gpytorch.kernels import Kernel
+from torch import Tensor
+
+from torchmtl.data.schema import Schema
+from torchmtl.data.targets import Observed, as_vector, observed
+from torchmtl.estimator import Estimator, frozen, snapshot
+from torchmtl.kernels.covariance import Covariance, Points, summands
+from torchmtl.kernels.inputs import as_inputs, inputs_from_state, inputs_state
+from torchmtl.kernels.multitask import task_ids
+from torchmtl.solvers.choose import check_solver, restore, solution_state, solve
+from torchmtl.solvers.dense import DensePosterior
+from torchmtl.solvers.posterior import LeaveOneOut, Posterior, Problem
+
+
+@dataclass(frozen=True)
+class Conditioned:
+    """A posterior that takes the same `X` and `task` as the estimator."""
+
+    posterior: Posterior
+    schema: Schema
+
+    def points(self, X: Any, task: Any) -> Points:
+        problem = self.posterior.problem
+        return _points(self.schema, X, task, problem.covariance.num_tasks, problem.y)
+
+    def mean(self, X: Any, task: Any) -> Tensor:
+        return self.posterior.mean(self.points(X, task))
+
+    def variance(self, X: Any, task: Any) -> Tensor:
+        """The Gaussian-process variance of the function, with the ridge read as the noise variance."""
+        return self.posterior.variance(self.points(X, task))
+
+    def leave_one_out(self) -> LeaveOneOut:
+        return self.posterior.leave_one_out()
+
+    def log_evidence(self) -> Tensor:
+        return self.posterior.log_evidence()
+
+
+class MultiTaskKRR(Estimator[Conditioned]):
+    """Minimises (1/m) Σ_i w_i (y_i - f_{t_i}(x_i))² + Σ_st Ω_st ⟨f_s, f_t⟩, where m = Σ w_i.
+
+    With G_ij = M[t_i, t_j]·k(x_i, x_j) and M = Ω⁻¹, the solution is α = (G + diag(m/w))⁻¹y. Nothing is scaled, centred
+    or tuned: for that, use `MultiTaskRegressor`. `fit` keeps the kernel's parameters as they are at that moment; to
+    train them, use `condition`.
+
+    Args:
+        kernel: A `MultiTaskKernel`, or a sum of them.
+        ridge: Replaces m: one number, or one per task.
+        loss: "pooled" is the loss above. "per_task" sums the tasks' mean losses, so the ridge is each task's Σ w_i.
+        solver: "auto" picks an exact solver from the data's structure; see `solver_`.
+        dtype: "float64" or "float32", the precision of the solve.
+    """
+
+    def __init__(
+        self,
+        kernel: Kernel,
+        ridge: Any = None,
+        *,
+        loss: Literal["pooled", "per_task"] = "pooled",
+        solver: str = "auto",
+        dtype: str | torch.dtype = "float64",
+    ) -> None:
+        super().__init__()
+        self.num_tasks = summands(kernel)[0].relation.num_tasks
+        if loss not in ("pooled", "per_task"):
+            raise ValueError(f"loss must be 'pooled' or 'per_task', got {loss!r}.")
+        if ridge is not None:
+            if loss == "per_task":
+                raise ValueError("loss='per_task' sets each task's ridge itself. Give either it or ridge.")
+            values = torch.as_tensor(ridge, dtype=torch.float64).detach()
+            if values.shape not in ((), (self.num_tasks,)) or not (values.isfinite() & (values > 0)).all():
+                raise ValueError(f"ridge must be one number above 0, or {self.num_tasks} of them; got {ridge}.")
+            ridge = ridge if isinstance(ridge, Tensor) else values.tolist()
+        self.dtype = str(dtype).removeprefix("torch.")
+        if self.dtype not in ("float64", "float32"):
+            raise ValueError(f"dtype must be 'float64' or 'float32', got {dtype!r}.")
+        self.kernel, self.ridge, self.loss, self.solver = kernel, ridge, loss, check_solver(solver)
+
+    @torch.inference_mode(False)
+    @torch.no_grad()
+    def fit(self, X: Any, y: Any, task: Any, *, sample_weight: Any = None) -> Self:
+        """Solve, and keep detached state. Rows whose label is NaN or whose weight is 0 are left out.
+
+        Args:
+            X: Shape (n, d): a tensor, array, sparse matrix or frame.
+            y: Shape (n,).
+            task: Integer ids from 0 to T-1, shape (n,), or one id for all rows.
+            sample_weight: Weight 2 is the same as repeating the row.
+        """
+        values = snapshot(self.kernel)
+        schema, problem, rows = self._problem(frozen(self.kernel, values), X, y, task, sample_weight)
+        posterior = solve(problem, self.solver)
+        state = {
+            "kernel": values,
+            "schema": schema.state(),
+            "x": inputs_state(problem.points.x),
+            "task": problem.points.task,
+            "y": problem.y,
+            "noise": problem.noise,
+            "weight": rows.weight.to(problem.y),
+            "missing": rows.missing,
+            "solution": solution_state(posterior),
+        }
+        return self._store(state, Conditioned(posterior, schema))
+
+    def condition(self, X: Any, y: Any, task: Any, *, sample_weight: Any = None) -> Conditioned:
+        """A dense posterior that is differentiable in the data, the kernel's parameters and a tensor ridge.
+
+        The estimator is left as it was.
+        """
+        schema, problem, _ = self._problem(self.kernel, X, y, task, sample_weight)
+        return Conditioned(DensePosterior(problem), schema)
+
+    def forward(self, X: Any, task: Any) -> Tensor:
+        return self._fitted.mean(X, task)
+
+    def predict(self, X: Any, task: Any) -> Tensor:
+        """f_task(X), shape (n,), differentiable in `X`."""
+        return self(X, task)
+
+    def leave_one_out(self) -> Tensor:
+        """For each row used in the fit, its label minus the fit to the other rows at the same ridge."""
+        return self._fitted.leave_one_out().residual
+
+    @property
+    def posterior_(self) -> Conditioned:
+        return self._fitted
+
+    @property
+    def solver_(self) -> str:
+        """The solver that the fit used."""
+        return self._fitted.posterior.name
+
+    @property
+    def missing_labels_(self) -> int:
+        """How many rows were left out for having no label."""
+        return self._fitted_state["missing"]
+
+    def _problem(self, kernel: Kernel, X: Any, y: Any, task: Any, weight: Any) -> tuple[Schema, Problem, Observed]:
+        like = self._anchor.to(getattr(torch, self.dtype))
+        schema = Schema.infer(X, keep_all=True)
+        points = _points(schema, X, task, self.num_tasks, like)
+        rows = observed(y, weight, len(points))
+        points, weight = points[rows.index.to(self.device)], rows.weight.to(like)
+        if self.ridge is not None:
+            ridge = torch.as_tensor(self.ridge, dtype=like.dtype, device=like.device)
+        elif self.loss == "per_task":
+            ridge = like.new_zeros(self.num_tasks).index_add(0, points.task, weight)
+        else:
+            ridge = weight.sum()
+        noise = ridge.expand(self.num_tasks)[points.task] / weight
+        return schema, Problem(Covariance.of(kernel, like.dtype), points, rows.y.to(like), noise), rows
+
+    def _build(self, state: dict[str, Any]) -> Conditioned:
+        covariance = Covariance.of(frozen(self.kernel, state["kernel"]), state["y"].dtype)
+        problem = Problem(covariance, Points(inputs_from_state(state["x"]), state["task"]), state["y"], state["noise"])
+        return Conditioned(restore(problem, state["solution"]), Schema.from_state(state["schema"]))
+
+
+def _points(schema: Schema, X: Any, task: Any, num_tasks: int, like: Tensor) -> Points:
+    dense, sparse = schema.encode(X)
+    if dense.isnan().any():
+        raise ValueError("X has missing values. Fill them in, or use MultiTaskRegressor, which does.")
+    if getattr(task, "ndim", None) == 0 or isinstance(task, int | float):
+        task = torch.full((len(dense),), float(task))
+    ids = task_ids(as_vector(task, len(dense), "task"), num_tasks)
+    return Points(as_inputs(dense.to(like), sparse), ids.to(like.device))

@@ -1,0 +1,123 @@
+"""One file per model, written atomically and loaded without running code.
+
+The file is a `torch.save` of {"format": 1, "model": blueprint, "state": state_dict}. A blueprint is
+{"class": name, "arguments": {...}} for our estimators and for stock kernels and relations, or {"part": name} for an
+object of the user's, of which only the state is saved.
+"""
+
+from __future__ import annotations
+
+import io
+import os
+import zipfile
+from collections.abc import Mapping
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+import torchmtl
+from torchmtl.estimator import Estimator, to_device
+from torchmtl.files import replacing
+from torchmtl.kernels import blueprint
+
+FORMAT = 1
+
+
+class _MissingPartError(ValueError):
+    pass
+
+
+def save(model: Estimator[Any], path: str | os.PathLike[str]) -> None:
+    """Write a fitted estimator, training rows included, to `path`. On failure an earlier file stays whole."""
+    if not isinstance(model, Estimator):
+        raise TypeError(f"save(model, path) takes a torchmtl estimator first, got {type(model).__name__}.")
+    _ = model._fitted_state  # refuses an unfitted model
+    content = {"format": FORMAT, "model": _describe(model, "model"), "state": dict(model.state_dict())}
+    buffer = io.BytesIO()  # torch's own writer reports a full disk as an internal error
+    torch.save(to_device(content, "cpu"), buffer)
+    with replacing(path) as file:
+        file.write(buffer.getbuffer())
+
+
+def load(path: str | os.PathLike[str], *, parts: Mapping[str, Any] | None = None) -> Any:
+    """Read an estimator written by `save`, onto the CPU.
+
+    Args:
+        path: The file.
+        parts: The user's own kernels, relations or source models, by the name that the error asking for them gives,
+            such as `{"kernel.base_kernel": MyKernel()}`. Their saved state is loaded into them.
+    """
+    content = _read(Path(path))
+    if content["format"] > FORMAT:
+        raise ValueError(f"{path} has format {content['format']}, but this torchmtl reads up to {FORMAT}. Upgrade it.")
+    try:
+        model = _rebuild(content["model"], parts or {})
+        model.load_state_dict(content["state"], assign=True)
+        _ = model._fitted
+    except _MissingPartError:
+        raise
+    except (KeyError, TypeError, ValueError, IndexError, AttributeError, RuntimeError) as error:
+        remedy = "Check that `parts` match what was saved." if parts else "Fit and save the model again."
+        raise ValueError(f"{path} does not hold a whole torchmtl model ({error!r}). {remedy}") from error
+    return model
+
+
+def _read(path: Path) -> dict[str, Any]:
+    if not path.is_file():
+        raise FileNotFoundError(f"There is no model file at {path}. Give the path that was passed to torchmtl.save.")
+    with path.open("rb") as file:
+        try:
+            if zipfile.ZipFile(file).testzip() is not None:  # torch.load does not check the checksums
+                raise ValueError("wrong checksum")
+            file.seek(0)
+            content = torch.load(file, map_location="cpu", weights_only=True)
+            return {**content, "format": int(content["format"])}
+        except Exception as error:  # the zip reader and the unpickler raise many kinds
+            raise ValueError(
+                f"{path} is damaged, or is not a torchmtl model. Restore it from a copy, or fit and save again."
+            ) from error
+
+
+def _estimator_class(name: str) -> type | None:
+    found = getattr(torchmtl if name in torchmtl.__all__ else import_module("torchmtl.transfer.baselines"), name, None)
+    return found if isinstance(found, type) and issubclass(found, Estimator) else None
+
+
+def _describe(value: Any, name: str) -> Any:
+    if isinstance(value, np.generic | np.ndarray):
+        return value.tolist()
+    if value is None or isinstance(value, str | int | float | Tensor):
+        return value
+    if isinstance(value, list | tuple):
+        return [_describe(item, f"{name}.{index}") for index, item in enumerate(value)]
+    kind = type(value).__name__
+    ours = isinstance(value, Estimator) and _estimator_class(kind) is type(value)
+    arguments = value.settings() if ours else blueprint.arguments(value)
+    if arguments is None:
+        return {"part": name.removeprefix("model."), "class": kind}
+    return {"class": kind, "arguments": {key: _describe(item, f"{name}.{key}") for key, item in arguments.items()}}
+
+
+def _rebuild(plan: Any, parts: Mapping[str, Any]) -> Any:
+    if isinstance(plan, list):
+        return [_rebuild(item, parts) for item in plan]
+    if not isinstance(plan, dict):
+        return plan
+    if "part" in plan:
+        if plan["part"] not in parts:
+            raise _MissingPartError(
+                f"This model uses your own {plan['class']}, whose code is not in the file. "
+                f"Pass one back: load(path, parts={{{plan['part']!r}: ...}})."
+            )
+        return parts[plan["part"]]
+    arguments = {key: _rebuild(item, parts) for key, item in plan["arguments"].items()}
+    if plan["class"] in blueprint.STOCK:
+        return blueprint.build(plan["class"], arguments)
+    kind: type[nn.Module] | None = _estimator_class(plan["class"])
+    if kind is None:
+        raise KeyError(plan["class"])
+    return kind(**arguments)

@@ -1,0 +1,62 @@
+"""The dense Cholesky solver: any covariance, O(n³) time, one n × n matrix of memory."""
+
+from __future__ import annotations
+
+import math
+from functools import cached_property
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from torchmtl.kernels.covariance import Points
+from torchmtl.solvers.linalg import cholesky, cholesky_solve, inverse_diagonal
+from torchmtl.solvers.posterior import LeaveOneOut, Posterior, Problem
+
+
+class DensePosterior(Posterior):
+    """Exact. Keeps the autograd graph of whatever in the problem has one."""
+
+    name = "dense"
+
+    def __init__(self, problem: Problem, state: dict[str, Any] | None = None) -> None:
+        super().__init__(problem)
+        if state is None:
+            self.alpha = cholesky_solve(self.factor, problem.y)
+        else:
+            self.alpha, self.jitter = state["alpha"], state["jitter"]
+
+    @cached_property
+    def factor(self) -> Tensor:
+        graph = torch.is_grad_enabled()
+        with torch.inference_mode(False), torch.set_grad_enabled(graph):  # a cached inference tensor breaks backward
+            factor, self.jitter = cholesky(self._system)
+        return factor
+
+    def _system(self) -> Tensor:
+        gram = self.problem.covariance.upper_gram(self.problem.points)
+        gram.diagonal().add_(self.problem.noise)
+        return gram
+
+    def mean(self, points: Points) -> Tensor:
+        return self.problem.covariance.times(self.problem.points, self.alpha, points)
+
+    def variance(self, points: Points) -> Tensor:
+        covariance = self.problem.covariance
+        result = self.alpha.new_empty(len(points))
+        for rows in points.blocks(len(self.problem) // 8):  # triangular solves want wide blocks
+            part = points[rows]
+            half = torch.linalg.solve_triangular(self.factor, covariance.cross(self.problem.points, part), upper=False)
+            result[rows] = covariance.diagonal(part) - half.square().sum(0)
+        return result.clamp_min(0)
+
+    def leave_one_out(self) -> LeaveOneOut:
+        variance = 1 / inverse_diagonal(self.factor)
+        return LeaveOneOut(self.alpha * variance, variance)
+
+    def log_evidence(self) -> Tensor:
+        fit = self.problem.y @ self.alpha + len(self.alpha) * math.log(2 * math.pi)
+        return -fit / 2 - self.factor.diagonal().log().sum()
+
+    def state(self) -> dict[str, Any]:
+        return {"alpha": self.alpha.detach(), "jitter": self.jitter}

@@ -1,0 +1,88 @@
+"""Cholesky factorisation with a stated jitter policy, and inverses that use the factor's triangular shape."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+JITTERS = (0.0, 1e1, 1e3, 1e5, 1e7)  # in units of the largest diagonal entry times the dtype's precision
+_LEAF = 160  # below this size, recursion costs more than it saves
+
+
+class FactorisationError(ValueError):
+    """A matrix that should be positive definite is not."""
+
+
+def try_cholesky(upper: Tensor) -> Tensor | None:
+    """The lower factor of a matrix given by its upper triangle, or None. Overwrites it unless it has a graph."""
+    if upper.requires_grad:
+        factor, failed = torch.linalg.cholesky_ex(upper.triu() + upper.triu(1).mT)
+    else:
+        failed = upper.new_empty(upper.shape[:-2], dtype=torch.int32)
+        factor, failed = torch.linalg.cholesky_ex(upper.mT, out=(upper.mT, failed))
+    return None if failed.any() or not factor.diagonal(0, -2, -1).isfinite().all() else factor
+
+
+def cholesky(build: Callable[[], Tensor]) -> tuple[Tensor, float]:
+    """The lower factor of the matrix whose upper triangle `build()` makes, and the jitter that it needed.
+
+    No jitter is added unless the plain factorisation fails, and then a warning gives the amount.
+    """
+    for level in JITTERS:
+        upper, jitter = build(), 0.0
+        if level:
+            diagonal = upper.diagonal(0, -2, -1)
+            jitter = min(level * torch.finfo(upper.dtype).eps, 1e-3) * diagonal.max().item()
+            diagonal.add_(jitter)
+        factor = try_cholesky(upper)
+        if factor is not None:
+            if jitter:
+                warnings.warn(f"The ridge is too small for this kernel, so {jitter:.1e} was added.", stacklevel=2)
+            return factor, jitter
+        del upper
+    raise FactorisationError(
+        "The kernel matrix is not positive definite, even with jitter. Check that the kernel and the task matrix are "
+        "valid and finite, standardise the features, or raise the ridge."
+    )
+
+
+def cholesky_solve(factor: Tensor, y: Tensor) -> Tensor:
+    """(L Lᵀ)⁻¹ y for a vector or a matrix y. Unlike `torch.cholesky_solve`, it does not copy the factor."""
+    vector = y.ndim < factor.ndim
+    half = torch.linalg.solve_triangular(factor, y.unsqueeze(-1) if vector else y, upper=False)
+    solution = torch.linalg.solve_triangular(factor.mT, half, upper=True)
+    return solution.squeeze(-1) if vector else solution
+
+
+def inverse_diagonal(factor: Tensor) -> Tensor:
+    """The diagonal of (L Lᵀ)⁻¹, from column blocks of L⁻¹."""
+    size = factor.shape[-1]
+    step = max(_LEAF, size // 12)
+    parts = []
+    for start in range(0, size, step):
+        unit = torch.eye(size - start, min(step, size - start), dtype=factor.dtype, device=factor.device)
+        columns = torch.linalg.solve_triangular(factor[..., start:, start:], unit, upper=False)
+        parts.append(columns.square().sum(-2))
+    return torch.cat(parts, -1)
+
+
+def inverse(factor: Tensor) -> Tensor:
+    """(L Lᵀ)⁻¹ of one matrix, with no graph; on the CPU, in about half the time of `torch.cholesky_inverse`."""
+    if not factor.is_cpu or len(factor) <= _LEAF:
+        return torch.cholesky_inverse(factor).T
+    # Block rows from the last up: with S the inverse's trailing block and B = L₂₁L₁₁⁻¹, the next row is -BᵀS.
+    result = factor.new_empty(factor.shape)
+    size = len(factor)
+    for stop in range(size, 0, -_LEAF):
+        block, rest = slice(max(stop - _LEAF, 0), stop), slice(stop, size)
+        corner = factor[block, block]
+        unit = torch.eye(len(corner), dtype=factor.dtype, device=factor.device)
+        root = torch.linalg.solve_triangular(corner, unit, upper=False)
+        below = factor[rest, block] @ root
+        row = result[block, rest].addmm_(below.T, result[rest, rest], beta=0, alpha=-1)
+        result[rest, block] = row.T
+        result[block, block] = torch.addmm(root.T @ root, row, below, alpha=-1)
+    return result

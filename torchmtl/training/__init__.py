@@ -1,0 +1,17 @@
+"""Everything that needs Lightning or TensorBoard. Estimators import it only when they optimise or log."""
+
+from importlib import import_module
+from typing import Any
+
+_EXPORTS = {
+    "ObjectiveModule": "driver",
+    "minimise": "driver",
+}
+
+__all__ = sorted(_EXPORTS)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _EXPORTS:
+        raise AttributeError(f"module 'torchmtl.training' has no attribute {name!r}")
+    return getattr(import_module(f"torchmtl.training.{_EXPORTS[name]}"), name)
