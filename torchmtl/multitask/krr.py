@@ -11,6 +11,7 @@ from torch import Tensor
 
 from torchmtl.data.schema import Schema
 from torchmtl.data.targets import Observed, as_vector, observed
+from torchmtl.data.wide import every_task, long_form
 from torchmtl.estimator import Estimator, frozen, snapshot
 from torchmtl.kernels.covariance import Covariance, Points, summands
 from torchmtl.kernels.inputs import as_inputs, inputs_from_state, inputs_state
@@ -31,12 +32,15 @@ class Conditioned:
         problem = self.posterior.problem
         return _points(self.schema, X, task, problem.covariance.num_tasks, problem.y)
 
-    def mean(self, X: Any, task: Any) -> Tensor:
-        return self.posterior.mean(self.points(X, task))
+    def mean(self, X: Any, task: Any = None) -> Tensor:
+        return self._shaped(self.posterior.mean(self.points(X, task)), task)
 
-    def variance(self, X: Any, task: Any) -> Tensor:
+    def variance(self, X: Any, task: Any = None) -> Tensor:
         """The Gaussian-process variance of the function, with the ridge read as the noise variance."""
-        return self.posterior.variance(self.points(X, task))
+        return self._shaped(self.posterior.variance(self.points(X, task)), task)
+
+    def _shaped(self, values: Tensor, task: Any) -> Tensor:
+        return values.reshape(-1, self.posterior.problem.covariance.num_tasks) if task is None else values
 
     def leave_one_out(self) -> LeaveOneOut:
         return self.posterior.leave_one_out()
@@ -87,12 +91,12 @@ class MultiTaskKRR(Estimator[Conditioned]):
 
     @torch.inference_mode(False)
     @torch.no_grad()
-    def fit(self, X: Any, y: Any, task: Any, *, sample_weight: Any = None) -> Self:
+    def fit(self, X: Any, y: Any, task: Any = None, *, sample_weight: Any = None) -> Self:
         """Solve, and keep detached state. Rows whose label is NaN or whose weight is 0 are left out.
 
         Args:
             X: Shape (n, d): a tensor, array, sparse matrix or frame.
-            y: Shape (n,).
+            y: Shape (n,) or, without `task`, shape (n, T) with column t holding task t.
             task: Integer ids from 0 to T-1, shape (n,), or one id for all rows.
             sample_weight: Weight 2 is the same as repeating the row.
         """
@@ -112,7 +116,7 @@ class MultiTaskKRR(Estimator[Conditioned]):
         }
         return self._store(state, Conditioned(posterior, schema))
 
-    def condition(self, X: Any, y: Any, task: Any, *, sample_weight: Any = None) -> Conditioned:
+    def condition(self, X: Any, y: Any, task: Any = None, *, sample_weight: Any = None) -> Conditioned:
         """A dense posterior that is differentiable in the data, the kernel's parameters and a tensor ridge.
 
         The estimator is left as it was.
@@ -120,11 +124,11 @@ class MultiTaskKRR(Estimator[Conditioned]):
         schema, problem, _ = self._problem(self.kernel, X, y, task, sample_weight)
         return Conditioned(DensePosterior(problem), schema)
 
-    def forward(self, X: Any, task: Any) -> Tensor:
+    def forward(self, X: Any, task: Any = None) -> Tensor:
         return self._fitted.mean(X, task)
 
-    def predict(self, X: Any, task: Any) -> Tensor:
-        """f_task(X), shape (n,), differentiable in `X`."""
+    def predict(self, X: Any, task: Any = None) -> Tensor:
+        """f_task(X), shape (n,), or without `task` every task's, shape (n, T). Differentiable in `X`."""
         return self(X, task)
 
     def leave_one_out(self) -> Tensor:
@@ -149,6 +153,8 @@ class MultiTaskKRR(Estimator[Conditioned]):
         like = self._anchor.to(getattr(torch, self.dtype))
         schema = Schema.infer(X, keep_all=True)
         points = _points(schema, X, task, self.num_tasks, like)
+        if task is None:
+            y, weight = _unstack(y, weight, len(points) // self.num_tasks, self.num_tasks)
         rows = observed(y, weight, len(points))
         points, weight = points[rows.index.to(self.device)], rows.weight.to(like)
         if self.ridge is not None:
@@ -166,11 +172,23 @@ class MultiTaskKRR(Estimator[Conditioned]):
         return Conditioned(restore(problem, state["solution"]), Schema.from_state(state["schema"]))
 
 
+def _unstack(Y: Any, weight: Any, rows: int, num_tasks: int) -> tuple[Tensor, Tensor | None]:
+    cells, ids = long_form(Y, rows, weight), list(range(num_tasks))
+    if len(cells.labels) != num_tasks:
+        raise ValueError(f"y has {len(cells.labels)} columns but the kernel has {num_tasks} tasks. Give each a column.")
+    if cells.labels.names != ids and set(cells.labels.names) == set(ids):
+        raise ValueError("The columns of y are named by task id but are out of order. Sort them: column t is task t.")
+    return cells.y, cells.weight
+
+
 def _points(schema: Schema, X: Any, task: Any, num_tasks: int, like: Tensor) -> Points:
     dense, sparse = schema.encode(X)
     if dense.isnan().any():
         raise ValueError("X has missing values. Fill them in, or use MultiTaskRegressor, which does.")
+    if task is None:
+        row, ids = every_task(len(dense), num_tasks, like.device)
+        return Points(as_inputs(dense.to(like), sparse)[row], ids)
     if getattr(task, "ndim", None) == 0 or isinstance(task, int | float):
-        task = torch.full((len(dense),), float(task))
+        task = dense.new_full((len(dense),), float(task))
     ids = task_ids(as_vector(task, len(dense), "task"), num_tasks)
     return Points(as_inputs(dense.to(like), sparse), ids.to(like.device))

@@ -7,8 +7,9 @@ from typing import Any
 from torchmtl.solvers.dense import DensePosterior
 from torchmtl.solvers.merge import Groups, MergedPosterior, equal_rows
 from torchmtl.solvers.posterior import Posterior, Problem
+from torchmtl.solvers.primal import PrimalPosterior
 
-SOLVERS: dict[str, type[Posterior]] = {solver.name: solver for solver in (DensePosterior,)}
+SOLVERS: dict[str, type[Posterior]] = {solver.name: solver for solver in (DensePosterior, PrimalPosterior)}
 
 
 def check_solver(solver: str) -> str:
