@@ -5,6 +5,8 @@ from typing import Any
 
 _EXPORTS = {
     "ObjectiveModule": "driver",
+    "RiskLogger": "tensorboard",
+    "log_report": "tensorboard",
     "minimise": "driver",
 }
 

@@ -1,0 +1,162 @@
+"""The report of a fitted model: how wrong each task will be, and whether sharing helped."""
+
+from __future__ import annotations
+
+import json
+import math
+import os
+import textwrap
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from torch import Tensor
+
+from torchmtl.files import replacing
+from torchmtl.report.records import Correlations, Curves, HeldOut, Residuals, TaskRisk
+from torchmtl.report.text import aligned, number, one_line, percent
+from torchmtl.risk.bounds import Bound
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from matplotlib.figure import Figure
+
+MOST_PRINTED = 50  # tasks
+HEADER = ["task", "rows", "training RMSE", "estimated RMSE", "RMSE alone", "gain", "90% interval", "sharing"]
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Report:
+    """A plain record, which prints as a table. Errors are root mean squares, in the units of y.
+
+    Attributes:
+        tasks: A line for each task that has rows. A transfer model has one, for its target.
+        overall: The line for all rows together.
+        held_out: A sample of labels with their held-out predictions.
+        method: A sentence on how the true risk was estimated.
+        correlations: The learned task correlations.
+        source_weights: Each source's share in a transfer model.
+        curves: The fitted curves along one feature.
+        notes: Sentences on what the user should know: missing labels, ignored columns and the like.
+    """
+
+    tasks: list[TaskRisk]
+    overall: TaskRisk
+    held_out: HeldOut
+    method: str = "Estimated RMSE is from leaving out one row at a time."
+    correlations: Correlations | None = None
+    source_weights: dict[str | int, float] = field(default_factory=dict)
+    curves: Curves | None = None
+    notes: list[str] = field(default_factory=list)
+
+    @classmethod
+    def of_target(cls, residuals: Residuals, *, name: str = "target", gap: Bound | None = None, **parts: Any) -> Report:
+        """The report on one task, with the bound on its gap R - R_emp. `parts` are the optional attributes."""
+        line = residuals.summary(name, gap)
+        return cls([line], line, residuals.sample(), **parts)
+
+    @classmethod
+    def of_tasks(
+        cls, residuals: Residuals, task: Tensor, names: Sequence[str | int], bounds: Any = None, **parts: Any
+    ) -> Report:
+        """The report on rows whose `task` ids index `names`, with a `BoundsTable` if there is one."""
+        members = task.argsort(stable=True).split(task.bincount(minlength=len(names)).tolist())
+        lines = [
+            residuals[rows].summary(name, bounds and bounds.tasks[name])
+            for name, rows in zip(names, members, strict=True)
+            if len(rows)
+        ]
+        return cls(lines, residuals.summary("(all)", bounds and bounds.overall), residuals.sample(), **parts)
+
+    @property
+    def verdict(self) -> str:
+        """Over all rows: "helped", "no clear difference" or "hurt"."""
+        return self.overall.verdict
+
+    def cells(self, most: int) -> list[list[str]]:
+        """The table as text: its header, up to `most` tasks (those of least and greatest gain), and the total."""
+        lines = [_cells(line) for line in self.tasks] if len(self.tasks) <= most else self._extremes(most)
+        return [HEADER, *lines, *([_cells(self.overall)] if len(self.tasks) > 1 else [])]
+
+    def _extremes(self, most: int) -> list[list[str]]:
+        ranked = self.by_gain()
+        rest = [f"({len(ranked) - most // 2 * 2:,} more)", *[""] * (len(HEADER) - 1)]
+        return [*map(_cells, ranked[: most // 2]), rest, *map(_cells, ranked[-(most // 2) :])]
+
+    def by_gain(self) -> list[TaskRisk]:
+        """The tasks, from the most helped to the most hurt."""
+        return sorted(self.tasks, key=lambda line: 0 if math.isnan(line.gain) else -line.gain)
+
+    def remarks(self) -> list[str]:
+        """The sentences that go under the table."""
+        sentences = []
+        if len(self.tasks) > 1:
+            counts = Counter(line.verdict for line in self.tasks)
+            sentences.append(
+                f"Of {len(self.tasks):,} tasks, sharing helped {counts['helped']:,}, hurt {counts['hurt']:,} and made "
+                f"no clear difference to {counts['no clear difference']:,}."
+            )
+        if self.source_weights:
+            ranked = sorted(self.source_weights.items(), key=lambda item: -item[1])
+            shares = ", ".join(f"{name} {weight:.0%}" for name, weight in ranked[:MOST_PRINTED])
+            sentences.append(f"Source weights: {shares}{', ...' * (len(ranked) > MOST_PRINTED)}.")
+        sentences.append(f"{self.method} Gain is the share of the RMSE alone that sharing removes.")
+        return [one_line(sentence) for sentence in (*sentences, *self.notes)]
+
+    def __repr__(self) -> str:
+        table = aligned(self.cells(MOST_PRINTED), left=(0, len(HEADER) - 1))
+        return "\n".join([table, "", *(textwrap.fill(sentence, 110) for sentence in self.remarks())])
+
+    def to_frame(self) -> pd.DataFrame:
+        """A row per task, with the fields of `TaskRisk` as columns."""
+        import pandas as pd
+
+        return pd.DataFrame(self.tasks)
+
+    def to_dict(self) -> dict[str, Any]:
+        """The numbers and notes as plain values, with None for what cannot be told."""
+        learned = self.correlations
+        content = {
+            "overall": self.overall._asdict(),
+            "tasks": [line._asdict() for line in self.tasks],
+            "correlations": learned and {"tasks": learned.tasks, "matrix": learned.matrix.tolist()},
+            "source_weights": {str(name): float(weight) for name, weight in self.source_weights.items()},
+            "method": self.method,
+            "notes": self.notes,
+        }
+        return _finite(content)
+
+    def to_json(self) -> str:
+        """`to_dict` as strict JSON text."""
+        return json.dumps(self.to_dict(), indent=1, ensure_ascii=False, allow_nan=False)
+
+    def figures(self) -> dict[str, Figure]:
+        """Those that apply of "gain", "predicted_vs_observed", "task_correlations", "source_weights" and "curves"."""
+        from torchmtl.report.plots import draw
+
+        return draw(self)
+
+    def save_plots(self, folder: str | os.PathLike[str]) -> list[Path]:
+        """Write each figure to `folder` as `<name>.png`, and return the paths."""
+        paths = []
+        for name, figure in self.figures().items():
+            paths.append(Path(folder) / f"{name}.png")
+            with replacing(paths[-1]) as file:
+                figure.savefig(file, format="png")
+        return paths
+
+
+def _cells(line: TaskRisk) -> list[str]:
+    interval = "too few rows" if math.isnan(line.gain_low) else f"{percent(line.gain_low)} to {percent(line.gain_high)}"
+    errors = map(number, (line.empirical_rmse, line.estimated_rmse, line.alone_rmse))
+    return [one_line(line.task), f"{line.rows:,}", *errors, percent(line.gain), interval, line.verdict]
+
+
+def _finite(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _finite(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_finite(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value

@@ -1,0 +1,163 @@
+"""A report in TensorBoard: its risks as scalars, its table, its plots, and the settings beside the final risks."""
+
+from __future__ import annotations
+
+import math
+import os
+import re
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from lightning.pytorch import Callback, LightningModule, Trainer
+from lightning.pytorch.loggers import Logger, TensorBoardLogger
+
+from torchmtl.report import Report, TaskRisk
+from torchmtl.report.text import one_line
+from torchmtl.training.driver import as_logger
+
+MOST_TASKS = 200  # with scalars of their own
+PER_PAGE = 12  # charts in a group of the custom layout
+RISKS = ("empirical_rmse", "estimated_rmse", "alone_rmse")
+
+
+def log_report(
+    report: Report,
+    logger: Logger | str | os.PathLike[str],
+    *,
+    settings: Mapping[str, Any] | None = None,
+    step: int = 0,
+) -> None:
+    """Log a report. A logger other than TensorBoard's gets the scalars and the settings.
+
+    The tags are `risk/<measure>` over all rows and `task_<measure>/<task>` for each task, or for the 200 with most
+    rows. The measures are `empirical_rmse`, `estimated_rmse`, their `gap`, `alone_rmse`, `gain` and `bound_rmse`.
+
+    Args:
+        report: What a fitted model's `report()` returns.
+        logger: A Lightning logger, or a folder for TensorBoard's event files.
+        settings: The hyperparameters by which runs are compared, such as `model.settings()`.
+        step: The step to log at.
+    """
+    if not isinstance(report, Report):
+        raise TypeError(f"log_report takes a report first, got {type(report).__name__}. Pass model.report().")
+    target = as_logger(logger)
+    if target is None:
+        raise TypeError("log_report needs a folder or a Lightning logger to write to, got None.")
+    overall, by_task = _scalars(report)
+    target.log_metrics(by_task, step)
+    values = _plain({"tasks": len(report.tasks), "rows": report.overall.rows, **(settings or {})})
+    if isinstance(target, TensorBoardLogger):
+        target.log_hyperparams(values, overall, step)  # logs the scalars too
+        target.experiment.add_custom_scalars(_layout(report))
+        target.experiment.add_text("report", _markdown(report), step)
+        for name, figure in report.figures().items():
+            target.experiment.add_figure(f"plots/{name}", figure, step, close=False)
+        target.experiment.flush()
+    else:
+        target.log_metrics(overall, step)
+        target.log_hyperparams(values)
+    if target is not logger:
+        target.finalize("success")
+
+
+class RiskLogger(Callback):
+    """Logs a report to a Trainer's loggers: its scalars as training goes, and all of it at the end.
+
+    Args:
+        report: Makes the report from the LightningModule as it now is, such as
+            `lambda module: module.krr.fit(X, y, task).report()`.
+        every_n_epochs: How often to do so. The step logged is the number of epochs done.
+        settings: Hyperparameters to log beside the module's own `hparams`.
+    """
+
+    def __init__(
+        self,
+        report: Callable[[Any], Report],
+        *,
+        every_n_epochs: int = 1,
+        settings: Mapping[str, Any] | None = None,
+    ) -> None:
+        if not callable(report) or hasattr(report, "report"):
+            raise TypeError("RiskLogger takes a function that makes a report, such as lambda module: model.report().")
+        if not isinstance(every_n_epochs, int) or every_n_epochs < 1:
+            raise ValueError(f"every_n_epochs must be a positive integer, got {every_n_epochs!r}.")
+        self.report, self.every_n_epochs, self.settings = report, every_n_epochs, settings or {}
+
+    def on_train_epoch_start(self, trainer: Trainer, module: LightningModule) -> None:
+        if trainer.loggers and trainer.current_epoch % self.every_n_epochs == 0:
+            overall, by_task = _scalars(self.report(module))
+            for logger in trainer.loggers:
+                logger.log_metrics(overall | by_task, trainer.current_epoch)
+
+    def on_fit_end(self, trainer: Trainer, module: LightningModule) -> None:
+        if trainer.loggers:
+            report = self.report(module)
+            for logger in trainer.loggers if trainer.is_global_zero else ():
+                log_report(report, logger, settings={**module.hparams, **self.settings}, step=trainer.current_epoch)
+                logger.save()
+
+
+def _shown(report: Report) -> list[TaskRisk]:
+    """The tasks with scalars of their own, in the report's order. A lone task has those of all rows."""
+    largest = {line.task for line in sorted(report.tasks, key=lambda line: -line.rows)[:MOST_TASKS]}
+    return [line for line in report.tasks if line.task in largest] if len(report.tasks) > 1 else []
+
+
+def _tag(name: str | int) -> str:
+    """A name as one level of a tag. Escaping as in URLs keeps distinct names distinct."""
+    return re.sub(r"[/%\x00-\x1f\x7f]", lambda match: f"%{ord(match[0]):02X}", str(name))
+
+
+def _measures(line: TaskRisk) -> dict[str, float]:
+    values = {name: getattr(line, name) for name in (*RISKS, "gain", "bound_rmse")}
+    values["gap"] = line.estimated_rmse - line.empirical_rmse
+    return {name: value for name, value in values.items() if math.isfinite(value)}
+
+
+def _scalars(report: Report) -> tuple[dict[str, float], dict[str, float]]:
+    overall = {f"risk/{name}": value for name, value in _measures(report.overall).items()}
+    by_task = {f"task_{name}/{_tag(t.task)}": value for t in _shown(report) for name, value in _measures(t).items()}
+    weights = {f"source_weight/{_tag(name)}": float(weight) for name, weight in report.source_weights.items()}
+    return overall, by_task | weights
+
+
+def _layout(report: Report) -> dict[str, dict[str, list[Any]]]:
+    def chart(*tags: str) -> list[Any]:
+        return ["Multiline", [f"^{re.escape(tag)}$" for tag in tags]]
+
+    layout = {
+        "All rows": {
+            "RMSE: empirical, estimated and alone": chart(*(f"risk/{name}" for name in RISKS)),
+            "Gap: estimated minus empirical RMSE": chart("risk/gap"),
+            "Theoretical bound on RMSE (no error bar)": chart("risk/bound_rmse"),
+            "Objective": ["Multiline", ["^[^/]*/objective$"]],
+        }
+    }
+    tags = [_tag(line.task) for line in _shown(report)]
+    for start in range(0, len(tags), PER_PAGE):
+        page = tags[start : start + PER_PAGE]
+        charts = {tag: chart(*(f"task_{name}/{tag}" for name in (*RISKS, "gap"))) for tag in page}
+        bounds = {"Theoretical bounds / these tasks": chart(*(f"task_bound_rmse/{tag}" for tag in page))}
+        layout[f"RMSE and gap by task: {page[0]} to {page[-1]}"] = charts | bounds
+    return layout
+
+
+def _markdown(report: Report) -> str:
+    def literal(text: str) -> str:
+        return re.sub(r"[^\w ]|_", lambda match: f"&#{ord(match[0])};", text)
+
+    header, *rows = report.cells(MOST_TASKS)
+    lines = [" | ".join(header), "|".join([":--", *["--:"] * (len(header) - 2), ":--"])]
+    lines += [" | ".join(map(literal, row)) for row in rows]
+    return "\n\n".join([*map(literal, report.remarks()), "\n".join(f"|{line}|" for line in lines)])
+
+
+def _plain(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Settings as the numbers and short strings that TensorBoard can sort by."""
+
+    def plain(value: Any) -> Any:
+        if isinstance(value, Mapping):
+            return _plain(value)
+        return value if isinstance(value, bool | int | float) else one_line(" ".join(str(value).split()))[:200]
+
+    return {str(name): plain(value) for name, value in settings.items()}
