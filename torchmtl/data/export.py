@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import os
 import re
-import uuid
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, BinaryIO
+
+from torchmtl.files import replacing
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -20,25 +20,20 @@ def _as_text(cell: Any) -> Any:
     return f"'{cell}" if is_formula else cell
 
 
-def spreadsheet_safe(frame: pd.DataFrame) -> pd.DataFrame:
-    """A copy with an apostrophe before each name or cell that a spreadsheet would run. Signed numbers stay as is."""
+def to_csv(frame: pd.DataFrame, file: BinaryIO, *, compressed: bool = False) -> None:
+    """Write the columns of a frame, without its index, as UTF-8.
+
+    Each name or cell that a spreadsheet would run as a formula gets an apostrophe in front. Signed numbers do not.
+    """
     safe = frame.rename(columns=_as_text)
     for position, (_, column) in enumerate(frame.items()):
         if column.dtype.kind in "OU" and any(_as_text(cell) is not cell for cell in column.unique()):
             safe.isetitem(position, column.astype(object).map(_as_text))
-    return safe
+    # With CRLF line ends, a lone carriage return inside a cell is quoted too, and so cannot start a row.
+    safe.to_csv(file, index=False, lineterminator="\r\n", compression="gzip" if compressed else None)
 
 
 def write_csv(frame: pd.DataFrame, path: str | os.PathLike[str]) -> None:
-    """Write the columns of a frame, without its index, as UTF-8. On any failure an earlier file stays whole.
-
-    A name that ends in `.gz` gives a compressed file.
-    """
-    path = Path(path).resolve()
-    draft = path.with_name(f".{uuid.uuid4().hex[:8]}.{path.name}")
-    try:
-        # With CRLF line ends, a lone carriage return inside a cell is quoted too, and so cannot start a row.
-        spreadsheet_safe(frame).to_csv(draft, index=False, lineterminator="\r\n")
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
+    """`to_csv` into a file, compressed if its name ends in `.gz`. On any failure an earlier file stays whole."""
+    with replacing(path) as file:
+        to_csv(frame, file, compressed=os.fspath(path).lower().endswith(".gz"))

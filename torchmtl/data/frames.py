@@ -13,6 +13,7 @@ import pandas as pd
 from scipy import sparse
 
 from torchmtl.data.arrays import as_array, comes_from
+from torchmtl.data.cells import Cells, Conventions, infer_kind
 from torchmtl.data.identifiers import is_named_identifier, why_not_a_feature
 from torchmtl.data.names import listing
 from torchmtl.data.text import BagOfWords, count_words
@@ -48,18 +49,41 @@ def _from_polars(column: Any) -> pd.Series:
 def infer_field(column: pd.Series, *, keep_all: bool) -> Field | str:
     """The field for a column, or the reason to ignore it."""
     name, kind = str(column.name), _kind(column)
-    if column.isna().all():
-        return "empty"
+    if kind == "words" and (spelt := infer_kind(column)) != "words":
+        column = _read(column, spelt)
+        kind = _kind(column)
+    if reason := why_ignored(column, keep_all=keep_all):
+        return reason
     if kind == "number":
-        reason = None if keep_all else why_not_a_feature(name, _numbers(column))
-        return reason or {"name": name, "kind": kind, "outputs": [name]}
+        return {"name": name, "kind": kind, "outputs": [name]}
     if kind in ("date", "time"):
         zone = getattr(column.dtype, "tz", None)
         field: Field = {"name": name, "kind": kind, "zone": zone and str(zone)}
         cycles = _cycles(_days(column, field), kind)
         parts = [f"{name} ({wave} of {cycle})" for cycle in cycles for wave in ("sin", "cos")]
         return field | {"cycles": cycles, "outputs": [name, *parts]}
-    return _infer_words(column, insist=keep_all or kind == "category")
+    levels = sorted(set(_levels(column)[1]))
+    if kind == "words" and _is_text(levels, column.count()):
+        return {"name": name, "kind": "text", "outputs": [], "bag": BagOfWords.infer(column.tolist()).state()}
+    outputs = [f"{name}={level}" for level in levels] if len(levels) <= MAX_DENSE_LEVELS else []
+    return {"name": name, "kind": "category", "outputs": outputs, "levels": levels}
+
+
+def why_ignored(column: pd.Series, *, keep_all: bool = False) -> str | None:
+    """The reason not to use a column as a feature, if there is one. With `keep_all`, only being empty is one."""
+    name, kind = str(column.name), _kind(column)
+    if column.isna().all():
+        return "empty"
+    if keep_all or kind not in ("number", "words"):
+        return None
+    if kind == "number":
+        return why_not_a_feature(name, _numbers(column))
+    if is_named_identifier(name):
+        return "an identifier"
+    levels = sorted(set(_levels(column)[1]))
+    if len(levels) >= max(10, 0.9 * column.count()) and not _is_text(levels, column.count()):
+        return "an identifier: nearly every row has its own value"
+    return None
 
 
 def _kind(column: pd.Series) -> str:
@@ -73,21 +97,20 @@ def _kind(column: pd.Series) -> str:
     return "date" if found in ("datetime64", "datetime", "date", "period") else "time" if found == "time" else "words"
 
 
-def _infer_words(column: pd.Series, *, insist: bool) -> Field | str:
-    name = str(column.name)
-    codes, spellings = _levels(column)
-    levels = sorted(set(spellings))
-    distinct = len(levels) / np.count_nonzero(codes >= 0)
-    words = np.mean([count_words(level[:200]) for level in levels[:: max(1, len(levels) // 200)]])
-    if is_named_identifier(name) and not insist:
-        return "an identifier"
-    phrases = words >= 2.5 and any(not level.isascii() or " " in level for level in levels)
-    if phrases and column.dtype != "category" and (distinct > 0.5 or len(levels) > MAX_DENSE_LEVELS):
-        return {"name": name, "kind": "text", "outputs": [], "bag": BagOfWords.infer(column.tolist()).state()}
-    if distinct > 0.9 and len(levels) >= 10 and not insist:
-        return "an identifier: nearly every row has its own value"
-    outputs = [f"{name}={level}" for level in levels] if len(levels) <= MAX_DENSE_LEVELS else []
-    return {"name": name, "kind": "category", "outputs": outputs, "levels": levels}
+def _read(column: pd.Series, kind: str) -> pd.Series:
+    """Numbers and dates that the frame holds as text."""
+    remedy = 'Correct it or, if the column holds labels, convert it with astype("category").'
+    cells = Cells(column, "X", remedy=remedy)
+    return cells.read(kind, Conventions(decimal=None if cells.has_commas else "."))
+
+
+def _is_text(levels: list[str], rows: int) -> bool:
+    """Whether the distinct values are phrases, and too varied to be categories."""
+    if len(levels) <= min(MAX_DENSE_LEVELS, rows / 2):
+        return False
+    sample = [level[:200] for level in levels[:: max(1, len(levels) // 200)]]
+    words = [1 if level.isascii() and " " not in level else count_words(level) for level in sample]
+    return sum(words) >= 2.5 * len(words)
 
 
 def _cycles(days: np.ndarray, kind: str) -> list[str]:
@@ -110,6 +133,9 @@ def encode_field(column: pd.Series, field: Field) -> np.ndarray | sparse.csr_arr
         return BagOfWords.from_state(field["bag"]).encode(column.tolist())
     if field["kind"] == "category":
         return _one_hot(column, field)
+    if _kind(column) in ("words", "category"):
+        is_boolean = field["kind"] == "number" and infer_kind(column) == "boolean"
+        column = _read(column, "boolean" if is_boolean else field["kind"])
     if column.isna().all():
         return np.full((len(column), len(field["outputs"])), np.nan)
     if _kind(column) != field["kind"]:
