@@ -10,7 +10,7 @@ from gpytorch import kernels
 from linear_operator import to_dense
 from torch import Tensor
 
-from torchmtl.kernels.inputs import Inputs, SparseRows
+from torchmtl.kernels.inputs import Inputs, SparseRows, dense_part
 
 
 @dataclass(frozen=True)
@@ -27,13 +27,13 @@ class ModuleKernel:
         if isinstance(a, SparseRows) and isinstance(b, SparseRows):
             inner = a.inner(b) + a.dense @ b.dense.T
             return _from_products(self.module, inner, _norms(a)[:, None] + _norms(b) - 2 * inner)
-        return to_dense(self.module(a, b))
+        return to_dense(self.module(a, b)).to(dense_part(a).dtype)
 
     def diagonal(self, a: Inputs) -> Tensor:
         if isinstance(a, SparseRows):
             norms = _norms(a)
             return _from_products(self.module, norms, torch.zeros_like(norms))
-        return self.module(a.flatten(0, -2), diag=True).reshape(a.shape[:-1])
+        return self.module(a.flatten(0, -2), diag=True).reshape(a.shape[:-1]).to(a.dtype)
 
     def features(self, a: Inputs) -> Tensor | None:
         return None if isinstance(a, SparseRows) else _features(self.module, a)
@@ -44,14 +44,19 @@ def _norms(a: SparseRows) -> Tensor:
 
 
 def _features(kernel: kernels.Kernel, x: Tensor) -> Tensor | None:
-    if kernel.active_dims is not None:
-        x = x[..., kernel.active_dims]
+    return _selected_features(kernel, x if kernel.active_dims is None else x[..., kernel.active_dims])
+
+
+def _selected_features(kernel: kernels.Kernel, x: Tensor) -> Tensor | None:
     match type(kernel):
         case kernels.LinearKernel:
-            return x * kernel.variance.sqrt()
-        case kernels.ScaleKernel if kernel.base_kernel.active_dims is None:
-            inner = _features(kernel.base_kernel, x)
+            return x * kernel.variance.sqrt().to(x.dtype)
+        case kernels.ScaleKernel:  # it takes over its base kernel's active_dims
+            inner = _selected_features(kernel.base_kernel, x)
             return None if inner is None else inner * kernel.outputscale.sqrt()
+        case kernels.AdditiveKernel:
+            parts = [features for part in kernel.kernels if (features := _features(part, x)) is not None]
+            return torch.cat(parts, -1) if len(parts) == len(kernel.kernels) else None
     return None
 
 

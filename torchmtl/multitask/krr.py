@@ -16,6 +16,7 @@ from torchmtl.estimator import Estimator, frozen, snapshot
 from torchmtl.kernels.covariance import Covariance, Points, summands
 from torchmtl.kernels.inputs import as_inputs, inputs_from_state, inputs_state
 from torchmtl.kernels.multitask import task_ids
+from torchmtl.report import BoundsTable, Report, StabilityTable
 from torchmtl.solvers.choose import check_solver, restore, solution_state, solve
 from torchmtl.solvers.dense import DensePosterior
 from torchmtl.solvers.posterior import LeaveOneOut, Posterior, Problem
@@ -60,7 +61,9 @@ class MultiTaskKRR(Estimator[Conditioned]):
         kernel: A `MultiTaskKernel`, or a sum of them.
         ridge: Replaces m: one number, or one per task.
         loss: "pooled" is the loss above. "per_task" sums the tasks' mean losses, so the ridge is each task's Σ w_i.
-        solver: "auto" picks an exact solver from the data's structure; see `solver_`.
+        solver: "auto" picks an exact solver from the data's structure and the free memory; see `solver_`. Or name one:
+            "dense", "blocks" (independent tasks), "primal" (linear kernels), "kronecker" (tasks on the same inputs)
+            or "conjugate" (iterative, with predictions checked to 1e-7 of the labels' size).
         dtype: "float64" or "float32", the precision of the solve.
     """
 
@@ -102,7 +105,7 @@ class MultiTaskKRR(Estimator[Conditioned]):
         """
         values = snapshot(self.kernel)
         schema, problem, rows = self._problem(frozen(self.kernel, values), X, y, task, sample_weight)
-        posterior = solve(problem, self.solver)
+        posterior = solve(problem, self.solver, mean_only=True)
         state = {
             "kernel": values,
             "schema": schema.state(),
@@ -134,6 +137,29 @@ class MultiTaskKRR(Estimator[Conditioned]):
     def leave_one_out(self) -> Tensor:
         """For each row used in the fit, its label minus the fit to the other rows at the same ridge."""
         return self._fitted.leave_one_out().residual
+
+    def report(self, groups: Any = None) -> Report:
+        """Each task's risks at the kernel's present parameters, beside those with M cut down to its diagonal.
+
+        `groups` has a value for each row used in the fit, and holds out whole groups in place of single rows.
+        """
+        from torchmtl.multitask.assessment import krr_report
+
+        return krr_report(self, groups)
+
+    def bounds(self, *, label_bound: float | None = None, delta: float = 0.05, safe: bool = True) -> BoundsTable:
+        """Bounds on true minus empirical risk, each holding with probability 1 - `delta`; see `torchmtl.risk`.
+
+        Args:
+            label_bound: B ≥ |y|. By default, the largest label seen.
+            safe: False gives the papers' σ = 4B, which real fits can break.
+        """
+        problem, names = self._fitted.posterior.problem, range(self.num_tasks)
+        return BoundsTable.of(problem, names, label_bound=label_bound, delta=delta, safe=safe)
+
+    def stability(self, *, label_bound: float | None = None) -> StabilityTable:
+        """The real largest change in loss from removing one row of each task, beside its safe bound."""
+        return StabilityTable.of(self._fitted.posterior.problem, range(self.num_tasks), label_bound=label_bound)
 
     @property
     def posterior_(self) -> Conditioned:

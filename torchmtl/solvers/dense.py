@@ -10,7 +10,9 @@ import torch
 from torch import Tensor
 
 from torchmtl.kernels.covariance import Points
+from torchmtl.solvers import memory
 from torchmtl.solvers.linalg import cholesky, cholesky_solve, inverse_diagonal
+from torchmtl.solvers.memory import Cost
 from torchmtl.solvers.posterior import LeaveOneOut, Posterior, Problem
 
 
@@ -26,9 +28,14 @@ class DensePosterior(Posterior):
         else:
             self.alpha, self.jitter = state["alpha"], state["jitter"]
 
+    @staticmethod
+    def cost(problem: Problem) -> Cost | None:
+        return Cost.dense(len(problem))
+
     @cached_property
     def factor(self) -> Tensor:
-        graph = torch.is_grad_enabled()
+        graph, size = torch.is_grad_enabled(), len(self.problem)
+        memory.require(size**2, self.problem.y, f"A dense factorisation of {size:,} rows", memory.REMEDY)
         with torch.inference_mode(False), torch.set_grad_enabled(graph):  # a cached inference tensor breaks backward
             factor, self.jitter = cholesky(self._system)
         return factor

@@ -1,20 +1,35 @@
-"""The memory at hand, and the refusal of what would not fit in it."""
+"""What a solve costs, the memory at hand, and the refusal of what would not fit in it."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 import psutil
 import torch
 from torch import Tensor
 
+KERNEL_VALUE = 200  # operations that take as long as one value of a kernel
+REMEDY = "Use MultiTaskRegressor, whose memory is linear in the rows, or fit fewer rows."
 _ALWAYS_FITS = 2**26  # bytes; below this, asking the system costs more than it protects
 _USABLE = 0.9  # the rest is for temporaries
 _CGROUPS = {  # by controller, for versions 2 and 1: the folder, then the names of the limit, the use and the cache
     "": ("sys/fs/cgroup", "memory.max", "memory.current", "inactive_file"),
     "memory": ("sys/fs/cgroup/memory", "memory.limit_in_bytes", "memory.usage_in_bytes", "total_inactive_file"),
 }
+
+
+class Cost(NamedTuple):
+    """A rough forecast for one solver on one problem."""
+
+    operations: float  # its time, as floating-point operations of a matrix product
+    numbers: float  # held at once
+
+    @classmethod
+    def dense(cls, rows: int) -> Cost:
+        """Of building and factorising one Gram matrix."""
+        return cls(rows**3 / 3 + KERNEL_VALUE * rows**2 / 2, rows**2)
 
 
 class TooLargeError(ValueError, MemoryError):

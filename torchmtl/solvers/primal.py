@@ -18,6 +18,7 @@ from torch import Tensor
 from torchmtl.kernels.covariance import BaseKernel, Points
 from torchmtl.solvers import memory
 from torchmtl.solvers.linalg import cholesky, cholesky_solve
+from torchmtl.solvers.memory import Cost
 from torchmtl.solvers.posterior import LeaveOneOut, Posterior, Problem
 
 _PANEL = 96  # columns of a symmetric product that are formed at once
@@ -112,7 +113,7 @@ class PrimalPosterior(Posterior):
 
     def __init__(self, problem: Problem, state: dict[str, Any] | None = None) -> None:
         super().__init__(problem)
-        self.features = FeatureMap(problem, state and state["splits"])  # eigenvectors may differ between machines
+        self.features = FeatureMap(problem, state["splits"] if state else None)  # eigenvectors differ by machine
         if state is None:
             own_factor, coupling, mixing, _, _ = self._elimination
             self.shared = mixing @ self._whitened
@@ -120,6 +121,15 @@ class PrimalPosterior(Posterior):
             self.own = torch.linalg.solve_triangular(own_factor.mT, rest[..., None], upper=True)[..., 0]
         else:
             self.shared, self.own, self.jitter = state["shared"], state["own"], state["jitter"]
+
+    @staticmethod
+    def cost(problem: Problem) -> Cost | None:
+        if not has_features(problem):
+            return None
+        features, tasks = FeatureMap(problem), problem.covariance.num_tasks
+        m, r = features.shared, features.own
+        operations = len(problem) * ((m + r) ** 2 + r**2) + tasks * r * (m**2 + m * r + r**2 / 3) + m**3 / 3
+        return Cost(operations, features.numbers(tasks))
 
     @property
     def _whitened(self) -> Tensor:
@@ -135,7 +145,7 @@ class PrimalPosterior(Posterior):
         step = max(1, 2**20 // max(1, coupling[0].numel()))
         for factors, part in zip(own_factor.split(step), coupling.split(step), strict=True):
             part.copy_(torch.linalg.solve_triangular(factors, part, upper=False))
-            _add_upper_square(gram, part.flatten(0, 1), -1)
+            add_upper_square(gram, part.flatten(0, 1), -1)
         mixing, reduced = self.features.mixing(gram), gram[:-1, :-1].triu() + gram[:-1, :-1].triu(1).T
         if any(term.mixing is not None for term in self.features.terms):
             reduced = mixing.T @ reduced @ mixing
@@ -155,7 +165,7 @@ class PrimalPosterior(Posterior):
             weight = problem.noise[index].rsqrt()
             shared_parts, own_parts = self.features(problem.points[index], weight)
             z, b = torch.cat([*shared_parts, (y[index] * weight)[:, None]], 1), torch.cat(own_parts, 1)
-            _add_upper_square(gram, z, 1)
+            add_upper_square(gram, z, 1)
             for task, rows in runs if r else ():
                 coupling[task].addmm_(b[rows].T, z[rows])
                 own[task].addmm_(b[rows].T, b[rows])
@@ -209,8 +219,8 @@ class PrimalPosterior(Posterior):
         return {"splits": self.features.splits, "shared": self.shared, "own": self.own, "jitter": self.jitter}
 
 
-def _add_upper_square(total: Tensor, z: Tensor, sign: int) -> None:
+def add_upper_square(total: Tensor, z: Tensor, sign: int) -> None:
     """Add sign·ZᵀZ to the upper triangle of `total`, in about half the operations of the whole product."""
-    step = _PANEL if z.is_cpu else len(total)
+    step = _PANEL if z.is_cpu else max(_PANEL, len(total))
     for start in range(0, len(total), step):
         total[start : start + step, start:].addmm_(z[:, start : start + step].T, z[:, start:], alpha=sign)
