@@ -55,7 +55,8 @@ class StabilityTable:
     def of(cls, problem: Problem, names: Sequence[Any], scale: Tensor | None = None, **options: Any) -> StabilityTable:
         """Takes the arguments of `problem_bounds`, and the tasks' names."""
         bound = problem_bounds(problem, scale, **options).stability
-        return cls(list(names), measured_stability(problem, scale), bound)
+        pair = (Stability(*(part[: len(names)] for part in s)) for s in (measured_stability(problem, scale), bound))
+        return cls(list(names), *pair)
 
     def __repr__(self) -> str:
         columns = self.measured.own_task, self.bound.own_task, self.measured.any_task, self.bound.any_task

@@ -1,0 +1,151 @@
+"""The reports of the multi-task estimators."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch import Tensor
+
+from torchmtl.data.groups import group_ids, named_groups
+from torchmtl.data.names import listing
+from torchmtl.kernels.covariance import Covariance, TaskMatrix, Term
+from torchmtl.kernels.inputs import dense_part
+from torchmtl.multitask.curves import fitted_curves
+from torchmtl.multitask.holdout import FOLDS, Plan, Scaled
+from torchmtl.multitask.sample import Sample
+from torchmtl.multitask.tuning import Tuner
+from torchmtl.report import BoundsTable, Correlations, Report, Residuals
+from torchmtl.solvers.merge import MergedPosterior, equal_rows
+from torchmtl.solvers.posterior import Posterior, Problem
+
+if TYPE_CHECKING:
+    from torchmtl.multitask.krr import MultiTaskKRR
+    from torchmtl.multitask.regressor import MultiTaskRegressor
+
+RETUNE_ROWS = 20_000  # distinct rows; with more, tuning has too few parameters to flatter the estimates
+MOST_CORRELATED = 200  # tasks in a report's correlation matrix
+MOST_TASKS = 5000  # with more, the whole matrix is too large to form
+
+
+@torch.inference_mode(False)
+@torch.no_grad()
+def regressor_report(model: MultiTaskRegressor, groups: Any, feature: str | int | None) -> Report:
+    """See `MultiTaskRegressor.report`."""
+    fitted = model._fitted
+    solution, names = fitted.solution, fitted.labels.names
+    sample, posterior, task = solution.sample, solution.posterior, solution.sample.points.task
+    ids, unit = _groups(model, groups)
+    plan, curves = Plan.of(posterior, ids, model.solver), fitted_curves(fitted, feature)
+    trusted = replace(sample, weight=sample.weight * solution.trust)
+    own = Scaled(posterior.problem, solution.tuned.scale[task])
+
+    def learn(rows: Tensor, *, share: bool) -> Scaled:
+        tuned = Tuner(fitted.scaler.smooth, model._templates(), share=share).tune(trusted[rows])
+        return Scaled(tuned.problem(sample.points, sample.y, trusted.weight), tuned.scale[task])
+
+    retune = len(sample.groups.first) <= RETUNE_ROWS and bool(plan.fold.any())
+    held_out = alone = plan.retuned(partial(learn, share=True)) if retune else plan.fixed(own, posterior)
+    if (task != task[0]).any():
+        unshared = partial(learn, share=False)
+        alone = plan.retuned(unshared) if retune else plan.fixed(unshared(torch.arange(len(task), device=task.device)))
+    residuals = Residuals(sample.y, sample.y - solution.mean(sample.points), held_out, alone, sample.weight, plan.ids)
+    return Report.of_tasks(
+        residuals,
+        task,
+        names,
+        model.bounds(),
+        method=_method(plan, unit, ", with the model tuned again without it" if retune else ""),
+        correlations=_correlations(model.task_correlation_, names, task) if len(names) <= MOST_TASKS else None,
+        curves=curves,
+        notes=[*_notes(posterior, model.missing_labels_, names), *_data_notes(model)],
+    )
+
+
+@torch.inference_mode(False)
+@torch.no_grad()
+def krr_report(model: MultiTaskKRR, groups: Any) -> Report:
+    """See `MultiTaskKRR.report`."""
+    posterior = model.posterior_.posterior
+    assert isinstance(posterior, MergedPosterior)
+    problem, names = posterior.problem, list(range(model.num_tasks))
+    points, ones = problem.points, torch.ones_like(problem.y)
+    plan = Plan.of(posterior, None if groups is None else group_ids(groups, len(problem)), model.solver)
+    held_out = plan.fixed(Scaled(problem, ones), posterior)
+    alone = replace(plan, solver="auto").fixed(Scaled(_unshared(problem), ones))
+    weight = model._fitted_state["weight"]
+    return Report.of_tasks(
+        Residuals(problem.y, problem.y - posterior.mean(points), held_out, alone, weight, plan.ids),
+        points.task,
+        names,
+        BoundsTable.of(problem, names),
+        method=_method(plan, "row" if groups is None else "group", ", at the kernel's present parameters"),
+        correlations=_correlations(_task_correlation(problem), names, points.task),
+        notes=_notes(posterior, model.missing_labels_, names),
+    )
+
+
+def _groups(model: MultiTaskRegressor, groups: Any) -> tuple[Tensor | None, str]:
+    """The ids of the training rows' groups, and what to call a group."""
+    fitted = model._fitted
+    cells = len(fitted.labels) if model._fitted_state["wide"] else 1
+    if isinstance(groups, str):
+        return named_groups(groups, fitted.schema, dense_part(fitted.columns)), "group"
+    if groups is not None:
+        return group_ids(groups, fitted.rows // cells)[fitted.index.cpu() // cells], "group"
+    inputs = equal_rows(fitted.solution.sample.points.x)
+    if len(inputs.first) > 1 and (cells > 1 or _is_panel(fitted.solution.sample, len(inputs.first))):
+        return inputs.of_row, "input"
+    return None, "row"
+
+
+def _is_panel(sample: Sample, inputs: int) -> bool:
+    """Whether every task has one label at nearly every input. A new row then comes with no label of any task."""
+    tasks, distinct = len(sample.points.task.unique()), len(sample.groups.first)
+    return tasks > 1 and distinct >= 0.95 * tasks * inputs and bool(sample.repeats.sum() <= 0.1 * distinct)
+
+
+def _method(plan: Plan, unit: str, tuning: str) -> str:
+    count = int(plan.ids.max()) + 1
+    what = f"one {unit} at a time" if not plan.by_fold or count <= FOLDS else f"a third of the {unit}s at a time"
+    extent = {"row": "", "group": f" (there are {count:,})", "input": " (from all tasks at once)"}[unit]
+    return f"Estimated RMSE is from holding out {what}{extent}{tuning}."
+
+
+def _unshared(problem: Problem) -> Problem:
+    terms = tuple(Term(kernel, TaskMatrix(own=tasks.diagonal())) for kernel, tasks in problem.covariance.terms)
+    return replace(problem, covariance=Covariance(terms))
+
+
+def _task_correlation(problem: Problem) -> Tensor:
+    ids, x = torch.arange(problem.covariance.num_tasks, device=problem.y.device), problem.points.x
+    total = torch.stack([k.diagonal(x).mean() * tasks.cross(ids, ids) for k, tasks in problem.covariance.terms]).sum(0)
+    spread = total.diagonal().sqrt()
+    return (total / spread / spread[:, None]).nan_to_num(0.0)
+
+
+def _correlations(matrix: Tensor, names: list[Any], task: Tensor) -> Correlations:
+    shown = task.bincount(minlength=len(names)).argsort(descending=True, stable=True)[:MOST_CORRELATED].sort().values
+    return Correlations([names[position] for position in shown.tolist()], matrix[shown][:, shown].cpu())
+
+
+def _notes(posterior: Posterior, missing: int, names: list[Any]) -> list[str]:
+    counts = posterior.problem.points.task.bincount(minlength=len(names)).tolist()
+    empty = [name for name, count in zip(names, counts, strict=True) if not count]
+    notes = {
+        f"Rows left out for having no label: {missing:,}.": missing,
+        f"Tasks without a labelled row: {listing(empty)}.": empty,
+        f"The {posterior.name} solver's leave-one-out is approximate.": "leave_one_out" not in posterior.exact,
+        f"The solve needed {posterior.jitter:.1e} added to its ridge.": posterior.jitter,
+        f"Correlations are for the {MOST_CORRELATED} tasks with most rows.": MOST_CORRELATED < len(names) <= MOST_TASKS,
+    }
+    return [note for note, applies in notes.items() if applies]
+
+
+def _data_notes(model: MultiTaskRegressor) -> list[str]:
+    notes = [f"Column {name!r} was ignored: it is {reason}." for name, reason in model.ignored_columns_.items()]
+    if outliers := len(model.outliers_):
+        notes.append(f"Labels down-weighted as gross errors: {outliers:,}. They count in full in the errors above.")
+    return notes
