@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import Any
 
 _EXPORTS = {
+    "CDMModule": "cdm",
     "ObjectiveModule": "driver",
     "RiskLogger": "tensorboard",
     "log_report": "tensorboard",

@@ -1,0 +1,1 @@
+"""Transfer under model shift: from well-labelled sources to a target with few labels."""
