@@ -9,6 +9,7 @@ import re
 import unicodedata
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,7 @@ MISSING = frozenset(
     {"", "na", "n/a", "n.a.", "n.a", "nan", "nat", "<na>", "null", "nil", "none", "missing", "\\n", "-", "--", "---"}
     | {"–", "—", "?", ".", "#n/a", "#na", "#value!", "#div/0!", "#ref!", "#num!", "#name?", "#null!"}
 )
+_SAMPLE = 500  # cells by which a column's kind is judged
 _BOOLEANS = {"true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0}
 
 _DIGITS = r"(\d+|[1-9]\d{0,2}([ 'G]\d{3})+|[1-9]\d?(G\d\d)+G\d{3})"
@@ -77,30 +79,33 @@ def _is_number(text: str) -> bool:
 
 def infer_kind(column: pd.Series, missing: Sequence[str] = ()) -> str:
     """The kind of most cells: "number", "boolean", "date", "time" or "words". A column with none is "number"."""
-    absent = MISSING | set(map(_plain, missing))
-    present = column[column.isin([cell for cell in column.dropna().unique() if _plain(cell) not in absent])]
-    texts = [_plain(cell) for cell in present.iloc[np.linspace(0, len(present) - 1, min(len(present), 500), dtype=int)]]
+    absent, column = MISSING | set(map(_plain, missing)), column.dropna()
+    # Rows in a scattered order, so that a sample of them follows no pattern in the table.
+    scattered = np.random.default_rng(0).permutation(len(column))
+    texts = list(islice((text for text in map(_plain, column.to_numpy()[scattered]) if text not in absent), _SAMPLE))
     name = str(column.name)
 
     def share(fits: Callable[[str], Any]) -> float:
         return sum(len(text) < 60 and bool(fits(text)) for text in texts) / len(texts)
 
+    def every(fits: Callable[[str], Any]) -> bool:
+        return share(fits) == 1 and all(text in absent or fits(text) for text in map(_plain, column.unique()))
+
     if not texts:
         return "number"
     if re.search(r"(?<![a-z])(date|datum|datetime|timestamp)(?![a-z])", name.lower()) and (
-        share(_COMPACT_DATE.fullmatch) == 1 or share(_SERIAL_DATE.fullmatch) == 1
+        every(_COMPACT_DATE.fullmatch) or every(_SERIAL_DATE.fullmatch)
     ):
         return "date"
     if is_named_identifier(name):
-        return "number" if all(map(_is_number, texts)) and present.map(_plain).map(_is_number).all() else "words"
+        return "number" if every(_is_number) else "words"
     if share(_is_number) >= 0.5 or (len(set(texts)) > 12 and share(_MEASURE.fullmatch) > 0.5):
         return "number"
     if share(_DATE.fullmatch) > 0.5:
         return "date"
     if share(re.compile(_CLOCK).fullmatch) > 0.5:
         return "time"
-    is_boolean = share(_BOOLEANS.__contains__) == 1 and all(_plain(cell) in _BOOLEANS for cell in present.unique())
-    return "boolean" if is_boolean else "words"
+    return "boolean" if every(_BOOLEANS.__contains__) else "words"
 
 
 class Cells:
@@ -116,10 +121,10 @@ class Cells:
     def __init__(self, column: pd.Series, origin: str, missing: Sequence[str] = (), remedy: str = "") -> None:
         self._column, self._origin, self._remedy = column, origin, remedy
         self._codes, spellings = pd.factorize(column)
-        self._spellings = [_plain(cell) for cell in spellings]
+        self._spellings = [_plain(cell) for cell in spellings.tolist()]
         absent = MISSING | set(map(_plain, missing))
         self._texts = [text for text in dict.fromkeys(self._spellings) if text not in absent]
-        self.has_commas = any("," in text for text in self._texts)
+        self.has_commas = "," in "".join(self._texts)
         self._sentinels = [float(text) for text in absent if re.fullmatch(r"-?\d+(\.\d+)?", text)]
 
     def read(self, kind: str, conventions: Conventions) -> pd.Series:
@@ -158,9 +163,16 @@ class Cells:
             )
         mark = mark or "."
         problem = "is not a number" if mark == "." else "is not a number with a decimal comma"
-        self._require(lambda text: _WITH_MARK[mark].fullmatch(_signed(text)), problem)
         to_point = str.maketrans({" ": None, "'": None, ".": None, ",": None} | {mark: "."})
-        values = pd.Series([float(_signed(text).translate(to_point)) for text in self._texts], dtype=float)
+
+        def number(text: str) -> float:
+            if mark == "." and text.removeprefix("-").replace(".", "", 1).isdecimal():  # Most cells, and quick.
+                return float(text)
+            if not _WITH_MARK[mark].fullmatch(_signed(text)):
+                raise self._error(text, problem)
+            return float(_signed(text).translate(to_point))
+
+        values = pd.Series(map(number, self._texts), dtype=float)
         if np.isinf(values).any():
             raise self._error(self._texts[np.isinf(values).argmax()], "is infinite", "Correct it or leave it empty.")
         return values.mask(values.isin(self._sentinels))

@@ -6,6 +6,7 @@ import csv
 import gzip
 import importlib
 import io
+import sys
 import warnings
 import zipfile
 import zlib
@@ -19,7 +20,8 @@ import clevercsv
 
 _SEPARATORS = [",", ";", "\t", "|"]
 # A table has few letters to judge by. Given every encoding, the detector takes many short Western files for Big5.
-_ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252", "cp1251", "gb18030", "cp932", "cp949"]
+_ENCODINGS = ["ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be"]
+_ENCODINGS += ["cp1252", "cp1251", "gb18030", "cp932", "cp949"]
 
 
 class Sheet(NamedTuple):
@@ -53,7 +55,7 @@ def _read_text(data: bytes, encoding: str | None) -> Sheet:
     if encoding is None:
         raise ValueError("it is not text. Save the table as CSV, xlsx or Parquet, with the extension to match.")
     lines = io.StringIO(data.decode(encoding).removeprefix("\ufeff").replace("\0", ""), newline=None)
-    dialect = clevercsv.Sniffer().sniff("".join(lines.readlines(20_000)), delimiters=_SEPARATORS)
+    dialect = clevercsv.Sniffer().sniff("".join(lines.readlines(10_000)), delimiters=_SEPARATORS)
     if dialect is None and data.strip():
         raise ValueError("its separator is unclear. Save it with commas, semicolons or tabs between the columns.")
     separator = getattr(dialect, "delimiter", "") or ","
@@ -64,7 +66,7 @@ def _read_text(data: bytes, encoding: str | None) -> Sheet:
     rows: list[tuple[str, ...]] = []
     try:
         for row in csv.reader(lines, delimiter=separator, quoting=quoting, skipinitialspace=True, strict=True):
-            rows.append(tuple(row))
+            rows.append(tuple(map(sys.intern, row)))  # Most cells repeat, and then take no more memory.
     except csv.Error as error:
         raise ValueError(f"row {len(rows) + 1} has an unmatched quotation mark or a huge cell ({error}).") from None
     return Sheet(rows, separator)

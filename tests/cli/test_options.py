@@ -1,0 +1,49 @@
+import subprocess
+import sys
+
+import pytest
+
+from torchmtl.cli import main
+from torchmtl.cli.options import as_yaml, parse
+
+
+def test_help_imports_nothing_heavy():
+    result = subprocess.run(
+        [sys.executable, "-X", "importtime", "-m", "torchmtl", "fit", "--help"], capture_output=True, text=True
+    )
+    imported = {line.rsplit("|", 1)[-1].strip() for line in result.stderr.splitlines()}
+    assert "--target" in result.stdout and "argparse" in imported
+    assert not imported & {"torch", "numpy", "pandas", "yaml"}
+
+
+def test_a_config_keeps_text_and_yields_to_the_command_line(tmp_path):
+    for name in ("b.csv", "a.csv"):
+        (tmp_path / name).touch()
+    config = tmp_path / "run.yaml"
+    config.write_text(
+        f"tables: {tmp_path}/*.csv\ntarget: no\ntask-from-file: true\nto: 01\nfeatures: [a, 1e-3]\nout: x"
+    )
+    _, options = parse(["transfer", "--config", str(config), "--out", str(tmp_path / "y")])
+    assert options.tables == [str(tmp_path / "a.csv"), str(tmp_path / "b.csv")]
+    assert (options.target, options.to, options.features) == ("no", "01", ["a", "1e-3"])
+    assert options.task_from_file is True and options.out == str(tmp_path / "y")
+    config.write_text(as_yaml(options))
+    assert parse(["transfer", "--config", str(config)])[1] == options
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("taget: y", "unknown key 'taget'. Did you mean 'target'"),
+        ("target: [a, b]", "must be one value"),
+        ("decimal: dot", "one of 'point', 'comma'"),
+        ("target: [", "not valid YAML"),
+        ("", "one option per line"),
+        ("target: y", "fit needs TABLE, --out, --task"),
+        ("{tables: [a, ./a], target: y, task: t, out: o}", "named twice"),
+    ],
+)
+def test_a_faulty_config(tmp_path, capsys, text, message):
+    (tmp_path / "run.yaml").write_text(text)
+    assert main(["fit", "--config", str(tmp_path / "run.yaml")]) == 1
+    assert message in capsys.readouterr().err

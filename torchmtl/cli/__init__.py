@@ -1,0 +1,49 @@
+"""The `torchmtl` command. Nothing heavy is imported until the options have been checked."""
+
+from __future__ import annotations
+
+import os
+import signal
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+
+from torchmtl.cli.options import parse
+
+
+def is_first_rank() -> bool:
+    """Whether this process writes and prints. Under `torchrun`, only one does."""
+    return os.environ.get("RANK", "0") == "0"
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run the command and return its exit status. A failure is one message on standard error."""
+    before = signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that drafts are cleared away.
+    try:
+        command, options = parse(arguments)
+        module = import_module(f"torchmtl.cli.{'predicting' if command == 'predict' else 'fitting'}")
+        getattr(module, command)(options)
+        sys.stdout.flush()
+    except KeyboardInterrupt:
+        print("torchmtl: interrupted.", file=sys.stderr)
+        return 130
+    except BrokenPipeError:  # The reader, such as `head`, has seen enough.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    except Exception as error:
+        if os.environ.get("TORCHMTL_TRACEBACK"):
+            raise
+        if is_first_rank() or not isinstance(error, ValueError):  # Bad input is the same on every rank.
+            print(f"torchmtl: error: {_message(error)}", file=sys.stderr)
+        return 1
+    finally:
+        signal.signal(signal.SIGTERM, before)
+    return 0
+
+
+def _message(error: Exception) -> str:
+    if isinstance(error, OSError) and error.strerror:
+        return f"{error.strerror}: {error.filename}" if error.filename else f"{error.strerror}."
+    if isinstance(error, ValueError | OSError | ImportError | MemoryError):
+        return str(error) or "Out of memory."
+    return f"{type(error).__name__}: {error} (Set TORCHMTL_TRACEBACK=1 to see where.)"

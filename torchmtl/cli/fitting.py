@@ -1,0 +1,124 @@
+"""`torchmtl fit` and `torchmtl transfer`."""
+
+from __future__ import annotations
+
+import shlex
+import textwrap
+from argparse import Namespace
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import torchmtl
+from torchmtl.cli import folder, is_first_rank
+from torchmtl.cli.devices import usable_device
+from torchmtl.cli.inputs import Training, read_training
+from torchmtl.cli.options import as_yaml
+from torchmtl.data.export import write_csv
+from torchmtl.data.names import listing, suggestion
+from torchmtl.data.reading import respell
+
+if TYPE_CHECKING:
+    from torchmtl.report import Report
+
+
+def fit(options: Namespace) -> None:
+    """Fit a `MultiTaskRegressor` and write its folder."""
+    folder.check_usable(Path(options.out))
+    rows = read_training(options)
+    model = _estimator(torchmtl.MultiTaskRegressor, options)
+
+    def train(logger: Any) -> Report:
+        model.fit(rows.X, rows.y, rows.task, sample_weight=rows.weight, logger=logger)
+        return model.report(groups=rows.groups)
+
+    _run(model, train, rows, options)
+
+
+def transfer(options: Namespace) -> None:
+    """Fit a `TransferRegressor` for one task, with each other task as a source, and write its folder."""
+    folder.check_usable(Path(options.out))
+    rows = read_training(options)
+    rows.layout.to = to = _target_task(rows, options.to)
+    model = _estimator(torchmtl.TransferRegressor, options)
+    target, source = (rows.task == to).to_numpy(), (rows.task != to).to_numpy()
+
+    def train(logger: Any) -> Report:
+        weight = {} if rows.weight is None else {"sample_weight": rows.weight[target]}
+        weight |= {} if rows.weight is None else {"source_sample_weight": rows.weight[source]}
+        sides = rows.X[source], rows.y[source], rows.X[target], rows.y[target]
+        model.fit(*sides, source=rows.task[source], logger=logger, **weight)
+        return model.report(groups=None if rows.groups is None else rows.groups[target])
+
+    _run(model, train, rows, options)
+
+
+def _target_task(rows: Training, label: str) -> str:
+    to = respell([label], rows.layout.tasks)[label]
+    if to not in rows.layout.tasks:
+        raise ValueError(f"--to {label!r} is not a task. {suggestion(label, rows.layout.tasks)}")
+    labelled = set(rows.task[rows.y.notna()].unique())
+    if to not in labelled:
+        raise ValueError(f"Task {to!r} has no value of {rows.y.name!r}. Transfer needs at least one.")
+    if labelled == {to}:
+        raise ValueError(f"No task but {to!r} has values of {rows.y.name!r}, so there is no source. Add its rows.")
+    return to
+
+
+def _estimator(kind: Any, options: Namespace) -> Any:
+    """The estimator, told to use every column that it is given, since identifiers have been set aside already."""
+    return kind(solver=options.solver or "auto", keep_columns=True).to(usable_device(options.device))
+
+
+def _run(model: Any, train: Callable[[Any], Report], rows: Training, options: Namespace) -> None:
+    if not is_first_rank():
+        train(None)
+        return
+    from torchmtl.training.driver import as_logger
+    from torchmtl.training.tensorboard import log_report
+
+    out = Path(options.out)
+    columns = _describe_columns(rows)
+    print(columns, flush=True)
+    with folder.replacing_folder(out) as draft:
+        logger = as_logger(draft / folder.EVENTS)
+        assert logger is not None
+        try:
+            report = train(logger)
+            log_report(report, logger, settings={**model.settings(), "target": rows.y.name, "features": list(rows.X)})
+        finally:
+            logger.finalize("finished")
+        torchmtl.save(model, draft / folder.MODEL)
+        report.save_plots(draft / folder.PLOTS)
+        write_csv(report.to_frame(), draft / "report.csv")
+        texts = {
+            "report.txt": f"{columns}\n{report}\n",
+            "report.json": report.to_json(),
+            folder.COLUMNS: rows.layout.to_json(),
+            folder.CONFIG: as_yaml(options),
+        }
+        for name, text in texts.items():
+            (draft / name).write_text(text, "utf-8")
+    print(f"{report}\n\n{_describe_folder(out)}")
+
+
+def _describe_columns(rows: Training) -> str:
+    by_kind: dict[str, list[str]] = {}
+    for name, kind in rows.layout.kinds.items():
+        label = {"labels": "categories", "words": "text"}.get(kind, f"{kind}s")
+        by_kind.setdefault("categories" if name in rows.layout.levels else label, []).append(name)
+    tasks = len(rows.layout.tasks)
+    lines = [f"Predicting {rows.y.name!r} from {len(rows.y):,} rows in {tasks:,} task{'s' * (tasks > 1)}."]
+    lines += [f"Features ({kind}): {listing(names, 40)}" for kind, names in by_kind.items()]
+    if rows.ignored:
+        lines.append("Ignored: " + ", ".join(f"{name!r} ({why})" for name, why in rows.ignored.items()))
+    return "".join(f"{textwrap.fill(line, 110, subsequent_indent='  ')}\n" for line in lines)
+
+
+def _describe_folder(out: Path) -> str:
+    return (
+        f"Report:       {out / 'report.txt'} (also .csv and .json)\n"
+        f"Plots:        {out / folder.PLOTS}\n"
+        f"TensorBoard:  tensorboard --logdir {shlex.quote(str(out / folder.EVENTS))}\n"
+        f"To predict:   torchmtl predict {shlex.quote(str(out))} TABLE --out predictions.csv"
+    )

@@ -1,0 +1,178 @@
+"""Each option, declared once for both the command line and YAML."""
+
+from __future__ import annotations
+
+import argparse
+import glob
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple, NoReturn
+
+from torchmtl import __version__
+from torchmtl.data.names import listing, suggestion
+
+
+class Option(NamedTuple):
+    """An option. One without a `metavar` or `choices` is a switch."""
+
+    name: str
+    metavar: str | None
+    help: str
+    many: bool = False
+    required: bool = False
+    default: Any = None
+    choices: tuple[str, ...] | None = None
+
+    @property
+    def is_switch(self) -> bool:
+        return not (self.metavar or self.choices)
+
+    @property
+    def flag(self) -> str:
+        return str(self.metavar) if self.name in ("tables", "model") else f"--{self.name.replace('_', '-')}"
+
+
+_TABLES = Option("tables", "TABLE", "CSV or TSV (gzipped or not), xlsx or Parquet files", many=True, required=True)
+_DEVICE = Option("device", "DEVICE", "cpu (the default), cuda or cuda:N", default="cpu")
+_READING = [
+    Option("missing", "TEXT", "more spellings of a missing value, such as -9999", many=True),
+    Option("decimal", None, "the decimal mark, where 1,234 could be either", choices=("point", "comma")),
+    Option("dates", None, "the order, where 01/02/2024 could be either", choices=("day-first", "month-first")),
+    Option("sheet", "NAME", "the sheet of a workbook, where several would do"),
+    Option("encoding", "NAME", "the text encoding, if accents come out wrong"),
+]
+_FIT = [
+    _TABLES,
+    Option("target", "COL", "the column to predict", required=True),
+    Option("task", "COL", "the column that says which task (site, sensor, patient) a row belongs to"),
+    Option("task_from_file", None, "instead of --task: each file is a task, named after the file"),
+    Option("out", "DIR", "the folder for the model, report, plots and TensorBoard events", required=True),
+    Option("features", "COL", "the columns to predict from (default: all others but identifiers)", many=True),
+    Option("ignore", "COL", "columns not to predict from", many=True),
+    Option("categorical", "COL", "columns of labels, taken exactly as written even if they are digits", many=True),
+    Option("weight", "COL", "a column of row weights"),
+    Option("groups", "COL", "estimate errors by holding out whole groups of this column, such as months"),
+    Option("solver", "NAME", "the solver (default: chosen from the data)"),
+    _DEVICE,
+    *_READING,
+]
+COMMANDS = {
+    "fit": ("Fit one model for all tasks, and report what sharing gained.", _FIT),
+    "transfer": (
+        "Fit a model for one task with few labels, using the other tasks as sources.",
+        [*_FIT[:4], Option("to", "LABEL", "the task to predict", required=True), *_FIT[4:]],
+    ),
+    "predict": (
+        "Write each row as CSV, followed by its prediction and the ends of its interval.",
+        [
+            Option("model", "DIR", "a folder written by fit or transfer", required=True),
+            _TABLES,
+            Option("out", "FILE", "the CSV file to write (default: standard output)"),
+            Option("coverage", "P", "the share of true values that intervals should hold (default: 0.9)", default=0.9),
+            Option("label", "LABEL", "predict every row as this task"),
+            _DEVICE,
+            *_READING,
+        ],
+    ),
+}
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"{self.prog}: error: {message}. See {self.prog} --help.\n")
+
+
+def _parser() -> argparse.ArgumentParser:
+    example = "example: torchmtl fit sales.csv --target revenue --task shop --out runs/sales"
+    parser = _Parser(prog="torchmtl", description="Regression across related tasks.", epilog=example)
+    parser.add_argument("--version", action="version", version=f"torchmtl {__version__}")
+    commands = parser.add_subparsers(dest="command", required=True)
+    for name, (summary, options) in COMMANDS.items():
+        needed = [
+            f"{o.flag} {o.metavar}" if o.flag[0] == "-" else o.flag + "..." * o.many for o in options if o.required
+        ]
+        usage = " ".join(["%(prog)s", *needed, *["--task COL"] * (name != "predict"), "[options]"])
+        command = commands.add_parser(name, help=summary, description=summary, usage=usage, allow_abbrev=False)
+        for option in options:
+            settings: dict[str, Any] = {"metavar": option.metavar, "choices": option.choices}
+            if option.is_switch:
+                settings = {"action": "store_true", "default": None}
+            elif not option.flag.startswith("-"):
+                settings["nargs"] = "*" if option.many else "?"
+            elif option.many:
+                settings |= {"nargs": "+", "action": "extend"}
+            command.add_argument(option.flag if option.flag[0] == "-" else option.name, help=option.help, **settings)
+        command.add_argument("--config", metavar="FILE", help="these options as YAML; the command line wins")
+    return parser
+
+
+def parse(arguments: Sequence[str] | None) -> tuple[str, argparse.Namespace]:
+    """The command and its options: from the command line, else from the config file, else the default."""
+    given = vars(_parser().parse_args(arguments))
+    command = given["command"]
+    options = {option.name: option for option in COMMANDS[command][1]}
+    values = {name: [] if option.many else option.default for name, option in options.items()}
+    if given["config"]:
+        values |= _read_config(Path(given["config"]), options)
+    values |= {name: given[name] for name in options if given[name] not in (None, [])}
+    absent = [option.flag for name, option in options.items() if option.required and not values[name]]
+    if "task" in options and not (values["task"] or values["task_from_file"]):
+        absent.append("--task (or --task-from-file)")
+    if absent:
+        raise ValueError(f"{command} needs {', '.join(absent)}. See torchmtl {command} --help.")
+    if values.get("task") and values["task_from_file"]:
+        raise ValueError("Give either --task or --task-from-file, not both.")
+    return command, argparse.Namespace(**values | {"tables": _expand(values["tables"])})
+
+
+def _expand(patterns: list[str]) -> list[str]:
+    """The files, with wildcards expanded as a shell would, since YAML files and Windows do not."""
+    paths = []
+    for pattern in (str(Path(pattern).expanduser()) for pattern in patterns):
+        paths += [pattern] if Path(pattern).exists() else sorted(glob.glob(pattern)) or [pattern]  # noqa: PTH207
+    if len({Path(path).resolve() for path in paths}) < len(paths):
+        raise ValueError("A table is named twice, so its rows would count twice. Name each once.")
+    return paths
+
+
+def _read_config(path: Path, options: dict[str, Option]) -> dict[str, Any]:
+    import yaml
+
+    try:
+        # Every value stays text, so that a column called "no" or a task called "01" keeps its name.
+        config = yaml.load(path.read_bytes(), Loader=yaml.BaseLoader)
+    except yaml.YAMLError as error:
+        raise ValueError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from None
+    if not isinstance(config, dict):
+        raise ValueError(f"{path} must hold one option per line, such as `target: price`.")
+    values = {}
+    for key, value in config.items():
+        if (option := options.get(key.replace("-", "_"))) is None:
+            raise ValueError(f"{path} has an unknown key {key!r}. {suggestion(key, options)}")
+        if value not in ("", "null", "~"):
+            values[option.name] = _config_value(option, value, f"In {path}, {key}")
+    return values
+
+
+def _config_value(option: Option, value: Any, where: str) -> Any:
+    items = value if option.many and isinstance(value, list) else [value]
+    if not all(isinstance(item, str) for item in items):
+        raise ValueError(f"{where} must be {'a list of names' if option.many else 'one value'}, not {value!r}.")
+    choices = ("true", "false", "yes", "no") if option.is_switch else option.choices
+    if choices:
+        if value.lower() not in choices:
+            raise ValueError(f"{where} must be one of {listing(choices)}, not {value!r}.")
+        return value.lower() in ("true", "yes") if option.is_switch else value.lower()
+    return items if option.many else value
+
+
+def as_yaml(options: argparse.Namespace) -> str:
+    """A config that repeats the run from any working folder."""
+    import yaml
+
+    values = {name: value for name, value in vars(options).items() if value}
+    values |= {
+        "tables": [str(Path(path).resolve()) for path in options.tables],
+        "out": str(Path(options.out).resolve()),
+    }
+    return yaml.safe_dump(values, sort_keys=False, allow_unicode=True)
