@@ -53,14 +53,14 @@ def test_rows_that_were_not_assessed_are_passed_over():
     assert len(report.held_out.observed) == 4
     unknown = Report.of_target(replace(rows, held_out=rows.y * math.nan))
     assert unknown.verdict == "no clear difference" and "too few rows" in str(unknown)
-    assert list(unknown.figures()) == ["gain", "predicted_vs_observed"]
+    assert list(unknown.figures()) == ["errors", "gain", "predicted_vs_observed"]
 
 
 @pytest.mark.filterwarnings("error")
 def test_plots_draw_any_name_without_missing_glyphs(tmp_path):
     report = full_report(AWKWARD)
     paths = report.save_plots(tmp_path / "new")
-    names = ["gain", "predicted_vs_observed", "task_correlations", "source_weights", "curves"]
+    names = ["errors", "gain", "predicted_vs_observed", "task_correlations", "source_weights", "response_curves"]
     assert [path.stem for path in paths] == names
     assert all(path.read_bytes().startswith(b"\x89PNG") for path in paths)
     assert r"$\oops{$" in [label.get_text() for label in report.figures()["gain"].axes[0].get_yticklabels()]

@@ -49,6 +49,7 @@ def test_the_layout_gives_each_task_a_chart_of_its_own_tags(logged):
     _, events = logged
     categories = Layout.FromString(text(events, "custom_scalars__config__")).category
     assert max(len(category.chart) for category in categories) <= 13
+    assert [category.closed for category in categories] == [False] + [True] * 12
     charts = [chart for category in categories[1:] for chart in category.chart[:-1]]
     assert len(charts) == 139
     for chart in charts[:10]:
@@ -58,7 +59,7 @@ def test_the_layout_gives_each_task_a_chart_of_its_own_tags(logged):
 
 def test_plots_table_and_settings_are_there(logged):
     _, events = logged
-    assert len(events.Tags()["images"]) == 5
+    assert len(events.Tags()["images"]) == 6
     page = markdown_to_safe_html(text(events, "report/text_summary").decode())
     assert "<b>" not in page and "<em>" not in page and page.count("<tr>") == 141
     assert "<b>x</b>|*y*" in html.unescape(page)

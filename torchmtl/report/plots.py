@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
 from torchmtl.report.lettering import letter
-from torchmtl.report.records import Correlations, Curves, HeldOut
+from torchmtl.report.records import Correlations, Curves, HeldOut, TaskRisk
 
 if TYPE_CHECKING:
     from torchmtl.report.report import Report
@@ -24,13 +24,13 @@ COLOURS = {"helped": BLUE, "no clear difference": "#8c8c8c", "hurt": "#d55e00"}
 
 
 def draw(report: Report) -> dict[str, Figure]:
-    figures = {"gain": _gain(report), "predicted_vs_observed": _scatter(report.held_out)}
+    figures = {"errors": _errors(report), "gain": _gain(report), "predicted_vs_observed": _scatter(report.held_out)}
     if report.correlations is not None and len(report.correlations.tasks) > 1:
         figures["task_correlations"] = _correlations(report.correlations)
     if report.source_weights:
         figures["source_weights"] = _weights(report.source_weights)
     if report.curves is not None:
-        figures["curves"] = _curves(report.curves)
+        figures["response_curves"] = _curves(report.curves)
     return figures
 
 
@@ -50,9 +50,37 @@ def _name_ticks(axis: Axis, names: Sequence[object]) -> None:
     axis.set_ticklabels([letter(label, names[position]) for label, position in labels])
 
 
+def _task_canvas(title: str, lines: Sequence[TaskRisk]) -> tuple[Figure, Axes]:
+    """Axes with a row for each task, from the top."""
+    figure, axes = _canvas(title, 6.5, 2.4 + 0.14 * min(len(lines), MOST_NAMES))
+    axes.set_ylim(len(lines) - 0.3, -0.7)
+    if len(lines) > MOST_NAMES:
+        axes.set_ylabel(f"{len(lines):,} tasks, {MOST_NAMES} of them named")
+    _name_ticks(axes.yaxis, [line.task for line in lines])
+    return figure, axes
+
+
+def _errors(report: Report) -> Figure:
+    lines = sorted(report.tasks, key=lambda line: -np.nan_to_num(line.estimated_rmse))
+    figure, axes = _task_canvas("How wrong will each task be?", lines)
+    values = np.array([(line.empirical_rmse, line.estimated_rmse, line.alone_rmse) for line in lines])
+    size, at = 7 if len(lines) <= MOST_NAMES else 3, range(len(lines))
+    axes.plot(values[:, 1], at, "o", color=BLUE, markersize=size, label="estimated, on new rows")
+    axes.plot(values[:, 2], at, "x", color=COLOURS["hurt"], markersize=size, label="learning alone")
+    axes.plot(values[:, 0], at, "o", color="#8c8c8c", fillstyle="none", markersize=size, label="on training rows")
+    if (values[:, 1] > 0).all() and values[:, 1].max() > 30 * values[:, 1].min():
+        axes.set_xscale("log")
+    else:
+        axes.set_xlim(left=0)
+    axes.set_xlabel("RMSE")
+    axes.grid(color="#e8e8e8")
+    figure.legend(loc="outside lower center", ncols=3, frameon=False, columnspacing=0.8, handletextpad=0.1)
+    return figure
+
+
 def _gain(report: Report) -> Figure:
     lines = report.by_gain()
-    figure, axes = _canvas("Did sharing help?", 7, 1.9 + 0.17 * min(len(lines), MOST_NAMES))
+    figure, axes = _task_canvas("Did sharing help?", lines)
     value, low, high = np.array([(line.gain, line.gain_low, line.gain_high) for line in lines]).T.clip(min=-1)
     few = len(lines) <= MOST_NAMES
     for verdict, colour in COLOURS.items():
@@ -61,11 +89,8 @@ def _gain(report: Report) -> Figure:
         axes.plot(value[at], at, "o", color=colour, markersize=5 if few else 2, label=f"{verdict} ({len(at):,})")
     axes.axvline(0, color="black", linewidth=0.8)
     cut = ", cut at -100%" if (np.fmin(low, value) == -1).any() else ""
-    axes.set(ylim=(len(lines) - 0.3, -0.7), xlabel=f"RMSE saved over learning alone, with 90% interval{cut}")
-    if not few:
-        axes.set_ylabel(f"{len(lines):,} tasks, {MOST_NAMES} of them named")
+    axes.set_xlabel(f"RMSE saved over learning alone, with 90% interval{cut}")
     axes.xaxis.set_major_formatter(PercentFormatter(1))
-    _name_ticks(axes.yaxis, [line.task for line in lines])
     figure.legend(loc="outside lower center", ncols=3, frameon=False)
     return figure
 

@@ -133,7 +133,11 @@ class Report:
         return json.dumps(self.to_dict(), indent=1, ensure_ascii=False, allow_nan=False)
 
     def figures(self) -> dict[str, Figure]:
-        """Those that apply of "gain", "predicted_vs_observed", "task_correlations", "source_weights" and "curves"."""
+        """Matplotlib figures by name.
+
+        They are "errors", "gain", "predicted_vs_observed" and, where they apply, "task_correlations",
+        "source_weights" and "response_curves".
+        """
         from torchmtl.report.plots import draw
 
         return draw(self)

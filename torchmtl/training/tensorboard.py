@@ -5,11 +5,15 @@ from __future__ import annotations
 import math
 import os
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from numbers import Real
 from typing import Any
 
 from lightning.pytorch import Callback, LightningModule, Trainer
 from lightning.pytorch.loggers import Logger, TensorBoardLogger
+from tensorboard.compat.proto.summary_pb2 import Summary
+from tensorboard.plugins.custom_scalar.layout_pb2 import Category, Chart, Layout, MultilineChartContent
+from torch.utils.tensorboard.summary import custom_scalars
 
 from torchmtl.report import Report, TaskRisk
 from torchmtl.report.text import one_line
@@ -25,7 +29,7 @@ def log_report(
     logger: Logger | str | os.PathLike[str],
     *,
     settings: Mapping[str, Any] | None = None,
-    step: int = 0,
+    step: int | None = None,
 ) -> None:
     """Log a report. A logger other than TensorBoard's gets the scalars and the settings.
 
@@ -36,7 +40,7 @@ def log_report(
         report: What a fitted model's `report()` returns.
         logger: A Lightning logger, or a folder for TensorBoard's event files.
         settings: The hyperparameters by which runs are compared, such as `model.settings()`.
-        step: The step to log at.
+        step: The step to log at. Without one, scalars are logged at 0 and 1, since TensorBoard can hide a lone point.
     """
     if not isinstance(report, Report):
         raise TypeError(f"log_report takes a report first, got {type(report).__name__}. Pass model.report().")
@@ -44,11 +48,14 @@ def log_report(
     if target is None:
         raise TypeError("log_report needs a folder or a Lightning logger to write to, got None.")
     overall, by_task = _scalars(report)
+    if step is None:
+        target.log_metrics(overall | by_task, 0)
+        step = 1
     target.log_metrics(by_task, step)
     values = _plain({"tasks": len(report.tasks), "rows": report.overall.rows, **(settings or {})})
     if isinstance(target, TensorBoardLogger):
         target.log_hyperparams(values, overall, step)  # logs the scalars too
-        target.experiment.add_custom_scalars(_layout(report))
+        target.experiment.file_writer.add_summary(_layout(report))
         target.experiment.add_text("report", _markdown(report), step)
         for name, figure in report.figures().items():
             target.experiment.add_figure(f"plots/{name}", figure, step, close=False)
@@ -121,25 +128,26 @@ def _scalars(report: Report) -> tuple[dict[str, float], dict[str, float]]:
     return overall, by_task | weights
 
 
-def _layout(report: Report) -> dict[str, dict[str, list[Any]]]:
-    def chart(*tags: str) -> list[Any]:
-        return ["Multiline", [f"^{re.escape(tag)}$" for tag in tags]]
+def _layout(report: Report) -> Summary:
+    """The Custom Scalars page. Several pages of tasks start closed, since a browser cannot draw them all at once."""
 
-    layout = {
-        "All rows": {
-            "RMSE: empirical, estimated and alone": chart(*(f"risk/{name}" for name in RISKS)),
-            "Gap: estimated minus empirical RMSE": chart("risk/gap"),
-            "Theoretical bound on RMSE (no error bar)": chart("risk/bound_rmse"),
-            "Objective": ["Multiline", ["^[^/]*/objective$"]],
-        }
-    }
-    tags = [_tag(line.task) for line in _shown(report)]
+    def chart(title: str, tags: Iterable[str]) -> Chart:
+        return Chart(title=title, multiline=MultilineChartContent(tag=[f"^{re.escape(tag)}$" for tag in tags]))
+
+    overall = [
+        chart("RMSE: empirical, estimated and alone", (f"risk/{name}" for name in RISKS)),
+        chart("Gap: estimated minus empirical RMSE", ["risk/gap"]),
+        chart("Theoretical bound on RMSE (no error bar)", ["risk/bound_rmse"]),
+    ]
+    layout, tags = Layout(category=[Category(title="All rows", chart=overall)]), [_tag(t.task) for t in _shown(report)]
     for start in range(0, len(tags), PER_PAGE):
         page = tags[start : start + PER_PAGE]
-        charts = {tag: chart(*(f"task_{name}/{tag}" for name in (*RISKS, "gap"))) for tag in page}
-        bounds = {"Theoretical bounds / these tasks": chart(*(f"task_bound_rmse/{tag}" for tag in page))}
-        layout[f"RMSE and gap by task: {page[0]} to {page[-1]}"] = charts | bounds
-    return layout
+        charts = [chart(tag, (f"task_{name}/{tag}" for name in (*RISKS, "gap"))) for tag in page]
+        charts.append(chart("Theoretical bounds on RMSE", (f"task_bound_rmse/{tag}" for tag in page)))
+        layout.category.add(title=f"RMSE and gap, tasks {page[0]} to {page[-1]}", chart=charts, closed=page != tags)
+    summary = custom_scalars({})  # the writer's own method cannot close a group
+    summary.value[0].tensor.string_val[0] = layout.SerializeToString()
+    return summary
 
 
 def _markdown(report: Report) -> str:
@@ -158,6 +166,7 @@ def _plain(settings: Mapping[str, Any]) -> dict[str, Any]:
     def plain(value: Any) -> Any:
         if isinstance(value, Mapping):
             return _plain(value)
-        return value if isinstance(value, bool | int | float) else one_line(" ".join(str(value).split()))[:200]
+        is_number = isinstance(value, Real) and not isinstance(value, bool)
+        return float(value) if is_number else one_line(" ".join(str(value).split()))[:200]
 
     return {str(name): plain(value) for name, value in settings.items()}
