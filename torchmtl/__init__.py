@@ -25,6 +25,7 @@ _EXPORTS = {
     "MultiSourceTransfer": "transfer.multisource",
     "OffsetTransfer": "transfer.offset",
     "SeriesTransfer": "transfer.series",
+    "TransferRegressor": "transfer.regressor",
     "NotFittedError": "estimator",
     "load": "persistence",
     "save": "persistence",

@@ -10,7 +10,7 @@ from torch import Tensor
 from torchmtl.kernels.inputs import Inputs, dense_part, inputs_from_state, inputs_state
 from torchmtl.risk.bounds import Bound
 from torchmtl.transfer import manifold
-from torchmtl.transfer.base import Function, State, Transfer, check_positive
+from torchmtl.transfer.base import Function, State, Transfer, check_positive, source_logger
 from torchmtl.transfer.domains import Domains, Sample
 from torchmtl.transfer.kmm import reweighted
 from torchmtl.transfer.offset import OffsetTransfer
@@ -120,7 +120,9 @@ class WDA(Transfer):
         features = max(dense_part(data.source.x).shape[1], 1)
         scott = (len(data.source) / len(data.sources)) ** (-1 / (features + 4))
         return {
-            "members": [self.method._learn(data.of(name), None) for name in data.sources],
+            "members": [
+                self.method._learn(data.of(name), source_logger(logger, at)) for at, name in enumerate(data.sources)
+            ],
             "inputs": [inputs_state(rows.x) for rows in data.sources.values()],
             "shares": [rows.weight / rows.weight.sum() for rows in data.sources.values()],
             "scaling": scaling.state if self.bandwidth is None else None,

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from torchmtl.data.schema import Columns
 from torchmtl.data.targets import Observed, as_vector, count_rows, observed
-from torchmtl.kernels.inputs import Inputs, SparseRows, dense_part
+from torchmtl.kernels.inputs import Inputs, SparseRows, as_inputs, dense_part
 from torchmtl.solvers.merge import equal_rows
 
 
@@ -55,8 +55,9 @@ class Sample:
 
         A copy of a row would otherwise predict it when it is held out, and tuning would favour interpolation.
         """
-        groups = equal_rows(self.x, self.y.unique(return_inverse=True)[1])
-        order = equal_rows(self.x[groups.first]).of_row.argsort(stable=True)
+        x = as_inputs(dense_part(self.x).nan_to_num(-1e9), as_columns(self.x).sparse)  # so that NaN equals NaN
+        groups = equal_rows(x, self.y.unique(return_inverse=True)[1])
+        order = equal_rows(x[groups.first]).of_row.argsort(stable=True)
         distinct = replace(self[groups.first], weight=groups.sum(self.weight))
         return distinct[order], order.argsort()[groups.of_row]
 

@@ -8,7 +8,7 @@ import torch
 
 from torchmtl.risk.bounds import Bound
 from torchmtl.risk.transfer_bounds import multi_source_bound
-from torchmtl.transfer.base import Function, State, Transfer, check_choice
+from torchmtl.transfer.base import Function, State, Transfer, check_choice, source_logger
 from torchmtl.transfer.cdm import CDMTransfer
 from torchmtl.transfer.domains import Domains
 from torchmtl.transfer.offset import OffsetTransfer
@@ -41,7 +41,7 @@ class MultiSourceTransfer(Transfer):
 
     def _learn(self, data: Domains, logger: Logger | None) -> State:
         target, count = data.target, data.target.weight.sum()
-        members = [self.method._learn(data.of(name), None) for name in data.sources]
+        members = [self.method._learn(data.of(name), source_logger(logger, at)) for at, name in enumerate(data.sources)]
         state: State = {"names": list(data.sources), "members": members}
         scores = target.y.new_zeros(len(members))
         if self.weighting == "printed":
@@ -52,8 +52,6 @@ class MultiSourceTransfer(Transfer):
             errors = scores.new_tensor([member["error"] for member in (*members, state["alone"])])
             scores = -len(target) / 2 * (errors + 1e-12 * errors.max() + 1e-300).log()
         state["weights"] = scores.softmax(0)
-        if logger is not None:
-            logger.log_metrics({f"transfer/weight_{at}": w for at, w in enumerate(state["weights"].tolist())}, step=0)
         return state
 
     def _members(self, state: State) -> list[Function]:

@@ -49,8 +49,8 @@ def tune(kernels: Sequence[Similarity], ridge: float | None, rows: Sample) -> tu
     return kernels[kernel], ridges[position], errors[kernel, position].item()
 
 
-def points(x: Inputs) -> Points:
-    return Points(x, dense_part(x).new_zeros(len(x), dtype=torch.long))
+def points(x: Inputs, task: int = 0) -> Points:
+    return Points(x, dense_part(x).new_full((len(x),), task, dtype=torch.long))
 
 
 def ridge_problem(kernel: Similarity, ridge: float, rows: Sample) -> Problem:

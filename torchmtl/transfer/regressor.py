@@ -1,0 +1,197 @@
+"""Transfer with no settings to choose."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
+
+import torch
+from torch import Tensor
+
+from torchmtl.data.targets import count_rows, take
+from torchmtl.estimator import Estimator, NotFittedError
+from torchmtl.multitask.regressor import MultiTaskRegressor
+from torchmtl.risk.intervals import check_coverage, interval_multiplier, std_multiplier
+from torchmtl.solvers.choose import check_solver
+from torchmtl.transfer.base import open_logger
+from torchmtl.transfer.components import Scaling
+from torchmtl.transfer.domains import Sample, blaming, target_rows, thinned
+from torchmtl.transfer.sources import REFERENCE_ROWS, ForeignSource, OurSources, encode
+from torchmtl.transfer.target import Target
+
+if TYPE_CHECKING:
+    from torchmtl.report import Report
+
+
+class Fitted(NamedTuple):
+    sources: OurSources | ForeignSource
+    target: Target
+
+
+class TransferRegressor(Estimator[Fitted]):
+    """Learns a target from few labels and one or more sources, and ignores a source that does not help.
+
+    Each source is fitted by a `MultiTaskRegressor`, giving f(x). The target is y = w(x)·f(x) + b(x), averaged by
+    evidence over a fixed sample of smooth priors for w and b. Offset (w = 1), a source in other units or of the other
+    sign, and the target alone (w = 0) are all among them. With more than 40 labels, models tuned on the target itself
+    are stacked with that average.
+
+    Args:
+        source_model: A fitted model to use in place of source rows, through `fit_target`: a `MultiTaskRegressor`,
+            each of whose tasks is a source, or any torch module, object with `predict`, or function from X to shape
+            (n,) or (n, sources). It is never changed.
+        solver: For the sources; see `MultiTaskRegressor`.
+
+    Example:
+        >>> model = TransferRegressor().fit(X_source, y_source, X_target, y_target)
+        >>> lower, upper = model.predict_interval(X_new)
+    """
+
+    def __init__(self, source_model: Any = None, *, solver: str = "auto") -> None:
+        super().__init__()
+        if not (source_model is None or callable(source_model) or hasattr(source_model, "predict")):
+            kind = type(source_model).__name__
+            raise TypeError(f"source_model must be a fitted model or a function, got {kind}. Pass source rows to fit.")
+        self.source_model, self.solver = source_model, check_solver(solver)
+
+    @torch.inference_mode(False)
+    @torch.no_grad()
+    def fit(
+        self,
+        X_source: Any,
+        y_source: Any,
+        X_target: Any,
+        y_target: Any,
+        source: Any = None,
+        X_unlabelled: Any = None,
+        *,
+        sample_weight: Any = None,
+        source_sample_weight: Any = None,
+        logger: Any = None,
+    ) -> Self:
+        """Fit the sources, then the target. Rows whose label is NaN or whose weight is 0 are left out.
+
+        Args:
+            X_source: A tensor, array, sparse matrix, or pandas or polars frame. Missing values are allowed.
+            y_source: Shape (m,).
+            X_target: With the same columns.
+            y_target: Shape (n,), with at least one label.
+            source: A string or integer name for each source row, if there are several sources.
+            X_unlabelled: Further target inputs. They only steady the scaling of the features.
+            sample_weight: Each target row's precision, relative to the others. Weight 2 is the same as repeating it.
+            source_sample_weight: The same for the source rows.
+            logger: A folder for TensorBoard events, or a Lightning logger. By default nothing is written.
+        """
+        if self.source_model is not None:
+            raise ValueError("This TransferRegressor has a source_model, so it takes no source rows. Call fit_target.")
+        target_rows(X_target, y_target, sample_weight, type(self).__name__)  # before the costly part
+        logger = open_logger(logger)
+        with blaming("source"):
+            sources = OurSources.fit(self._template(), X_source, y_source, source, source_sample_weight, logger)
+        return self._fit_target(sources, X_target, y_target, X_unlabelled, sample_weight, logger)
+
+    @torch.inference_mode(False)
+    @torch.no_grad()
+    def fit_target(
+        self, X: Any, y: Any, X_unlabelled: Any = None, *, sample_weight: Any = None, logger: Any = None
+    ) -> Self:
+        """Replace the target, and keep the fitted sources or `source_model`. The arguments are as in `fit`."""
+        sources: OurSources | ForeignSource
+        if isinstance(self.source_model, MultiTaskRegressor):
+            sources = OurSources.adopt(self.source_model)
+        elif self.source_model is not None:
+            sources = ForeignSource.adopt(self.source_model, X, self.device)
+        elif self.is_fitted:
+            sources = self._fitted.sources
+        else:
+            raise NotFittedError("There is no source yet. Call fit first, or pass source_model= to the constructor.")
+        return self._fit_target(sources, X, y, X_unlabelled, sample_weight, open_logger(logger))
+
+    def _fit_target(
+        self, sources: OurSources | ForeignSource, X: Any, y: Any, X_unlabelled: Any, weight: Any, logger: Any
+    ) -> Self:
+        seen, count = target_rows(X, y, weight, type(self).__name__), count_rows(X)
+        with blaming("target"):
+            view = sources.view(X if len(seen.index) == count else take(X, seen.index))
+        rows, place = Sample(view.x, seen.y.to(self.device), seen.weight.to(self.device)).merged()
+        view = view[place.new_empty(len(rows)).scatter_(0, place, torch.arange(len(place), device=self.device))]
+        rows = replace(rows, weight=rows.weight / rows.weight.median())
+        profile = sources.profile(view, rows.y)
+        reference = profile.reference
+        if X_unlabelled is not None:
+            with blaming("unlabelled"):
+                some = take(X_unlabelled, thinned(count_rows(X_unlabelled), REFERENCE_ROWS, torch.device("cpu")))
+                reference = encode(sources.schema, some, self.device)
+        target = Target.fit(view, rows, profile, Scaling.fit(rows, reference), logger)
+        state = {
+            "sources": sources.state,
+            "target": target.state(),
+            "index": seen.index.to(self.device),
+            "place": place,
+            "rows": count,
+            "missing": seen.missing,
+        }
+        if logger is not None:
+            risk = rows.mean((rows.y - target.mean(view)).square())
+            logger.log_metrics({"transfer/empirical_risk": risk.item()}, step=0)
+            logger.finalize("success")
+        return self._store(state, Fitted(sources, target))
+
+    def forward(self, X: Any) -> Tensor:
+        sources, target = self._fitted
+        return target.mean(sources.view(X))
+
+    def predict(self, X: Any) -> Tensor:
+        """Predictions in the target's units, shape (n,), differentiable in a tensor `X`."""
+        return self(X)
+
+    def predict_std(self, X: Any) -> Tensor:
+        """The standard deviation of a new label about its prediction, calibrated on held-out residuals."""
+        sources, target = self._fitted
+        return std_multiplier(target.scores) * target.variance(sources.view(X)).sqrt()
+
+    def predict_interval(self, X: Any, coverage: float = 0.9) -> tuple[Tensor, Tensor]:
+        """(lower, upper), which hold a new label with probability `coverage`. They widen away from the labels."""
+        (sources, target), coverage = self._fitted, check_coverage(coverage)
+        view = sources.view(X)
+        mean, reach = target.mean(view), interval_multiplier(target.scores, coverage) * target.variance(view).sqrt()
+        return mean - reach, mean + reach
+
+    def report(self, groups: Any = None, *, name: str = "target") -> Report:
+        """The target's risk with and without the sources, a verdict on whether they helped, and their weights.
+
+        Args:
+            groups: For rows that come in time order or in clusters: a value for each target row, or the name of a
+                feature. Whole groups are then held out.
+            name: What the report calls the target.
+        """
+        from torchmtl.transfer.assessment import transfer_report
+
+        return transfer_report(self, groups, name)
+
+    @property
+    def source_weights_(self) -> dict[str | int, float]:
+        """The share of the fit's variation that follows each source, by name. The rest is the target's own."""
+        sources, target = self._fitted
+        shares = target.source_shares().tolist()
+        return dict(zip(sources.names(len(shares)), shares, strict=True))
+
+    @property
+    def missing_labels_(self) -> int:
+        """How many target rows were left out for having no label."""
+        return self._fitted_state["missing"]
+
+    @property
+    def ignored_columns_(self) -> dict[str, str]:
+        """The columns of a frame that are not used, each with the reason."""
+        return dict(self._fitted.sources.schema.ignored)
+
+    def _template(self) -> MultiTaskRegressor:
+        given = isinstance(self.source_model, MultiTaskRegressor)
+        return self.source_model if given else MultiTaskRegressor(solver=self.solver).to(self.device)
+
+    def _build(self, state: dict[str, Any]) -> Fitted:
+        saved, rows = state["sources"], state["target"]
+        ours = "models" in saved
+        sources = OurSources(self._template(), saved) if ours else ForeignSource(self.source_model, saved, self.device)
+        return Fitted(sources, Target.from_state(rows, sources.profile))

@@ -1,0 +1,229 @@
+"""Fitted sources as `TransferRegressor` sees them: predictions, their units, and which features mattered."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from torchmtl.data.arrays import as_float64
+from torchmtl.data.labels import Labels
+from torchmtl.data.schema import Schema
+from torchmtl.data.targets import count_rows, observed, take
+from torchmtl.estimator import Estimator, frozen, snapshot
+from torchmtl.kernels.blend import BlendKernel
+from torchmtl.kernels.inputs import Inputs, as_inputs, dense_part, inputs_from_state, inputs_state
+from torchmtl.multitask.regressor import MultiTaskRegressor
+from torchmtl.transfer.base import SOLE_SOURCE, source_logger
+from torchmtl.transfer.domains import Sample, as_columns, thinned
+from torchmtl.transfer.ridge import points
+
+MOST_APART = 12  # more sources than this are fitted as one multi-task model
+FEWEST_APART = 20  # and so are all sources if one has fewer rows than this
+REFERENCE_ROWS = 200  # of the sources' inputs, which steady the scaling of a small target's features
+
+
+@dataclass(frozen=True)
+class View:
+    """Rows as the target's model sees them.
+
+    Attributes:
+        x: The encoded features, in the user's units.
+        predictions: Each source's, shape (rows, sources).
+        scaled: For each source model with length-scales, the dense features as that model scales them.
+    """
+
+    x: Inputs
+    predictions: Tensor
+    scaled: list[Tensor]
+
+    def __len__(self) -> int:
+        return len(self.predictions)
+
+    def __getitem__(self, index: Tensor | slice) -> View:
+        return View(self.x[index], self.predictions[index], [part[index] for part in self.scaled])
+
+    def state(self) -> dict[str, Any]:
+        return {"x": inputs_state(self.x), "predictions": self.predictions, "scaled": self.scaled}
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any]) -> View:
+        return cls(inputs_from_state(state["x"]), state["predictions"], state["scaled"])
+
+
+class Profile(NamedTuple):
+    """What is known of the sources from their own rows.
+
+    Attributes:
+        level, unit: The mean and the standard deviation of each source's labels.
+        noise: Each source's noise variance, as a share of unit².
+        kernels: The tuned kernel of each source model: none, one for all sources, or one for each.
+        reference: Some of the sources' encoded inputs.
+    """
+
+    level: Tensor
+    unit: Tensor
+    noise: Tensor
+    kernels: list[BlendKernel]
+    reference: Inputs
+
+
+class OurSources:
+    """Sources fitted by `MultiTaskRegressor`: one model for each, or one for all."""
+
+    def __init__(self, template: MultiTaskRegressor, state: dict[str, Any], models: Any = None) -> None:
+        self.state, self.schema = state, Schema.from_state(state["schema"])
+        self.reference = inputs_from_state(state["reference"])
+        self.share_schema = all(part["schema"] == state["schema"] for part in state["models"])
+        self.models: list[MultiTaskRegressor] = models or [_like(template)._store(part) for part in state["models"]]
+
+    @classmethod
+    def fit(cls, template: MultiTaskRegressor, X: Any, y: Any, source: Any, weight: Any, logger: Any) -> OurSources:
+        count, source = count_rows(X), SOLE_SOURCE if source is None else source
+        schema, labels, rows = Schema.infer(X), Labels.infer(source), observed(y, weight, count)
+        index = rows.index.cpu()
+        ids = labels.encode(source, count).cpu()[index]
+        present, sizes = ids.unique(return_counts=True)
+        apart = len(present) <= MOST_APART and sizes.min() >= FEWEST_APART
+        parts = [(ids == at).nonzero()[:, 0] for at in present] if apart else [torch.arange(len(ids), device="cpu")]
+        models = [
+            _like(template).fit(
+                take(X, index[part]),
+                rows.y[part],
+                ids[part],
+                sample_weight=rows.weight[part],
+                logger=logger if len(parts) == 1 else source_logger(logger, position),
+            )
+            for position, part in enumerate(parts)
+        ]
+        reference = encode(schema, take(X, index[thinned(len(index), REFERENCE_ROWS, index.device)]), template.device)
+        return cls._of(template, models, schema, [labels.names[at] for at in present], reference)
+
+    @classmethod
+    def adopt(cls, model: MultiTaskRegressor) -> OurSources:
+        """The model as it is now: refitting it later changes nothing here."""
+        fitted = model._fitted
+        names = [model.tasks_[at] for at in _present(model).tolist()]
+        reference = fitted.columns[thinned(len(fitted.columns), REFERENCE_ROWS, model.device)]
+        twin = _like(model)._store(model._fitted_state, fitted)
+        return cls._of(model, [twin], fitted.schema, [SOLE_SOURCE] if names == [0] else names, reference)
+
+    @classmethod
+    def _of(cls, template: MultiTaskRegressor, models: list[Any], schema: Schema, names: Any, x: Inputs) -> OurSources:
+        state = {
+            "models": [model._fitted_state for model in models],
+            "schema": schema.state(),
+            "names": names,
+            "reference": inputs_state(x),
+        }
+        return cls(template, state, models)
+
+    def names(self, count: int) -> list[str | int]:
+        return self.state["names"]
+
+    def profile(self, target: View, y: Tensor) -> Profile:
+        return self._profile
+
+    @cached_property
+    def _profile(self) -> Profile:
+        numbers, kernels = [], []
+        for model in self.models:
+            solution = model._fitted.solution
+            sample, tuned = solution.sample, solution.tuned
+            for task in _present(model).tolist():
+                mine = (sample.points.task == task).nonzero()[:, 0]
+                rows = Sample(sample.y[mine], sample.y[mine], (sample.weight * solution.trust)[mine])
+                noise = tuned.model.noise[task] * tuned.scale[task] ** 2
+                unit = torch.maximum(rows.deviation(), noise.sqrt())
+                numbers.append(torch.stack([rows.mean(rows.y), unit, noise / unit**2]))
+            if isinstance(kernel := tuned.model.kernel("shared"), BlendKernel):
+                kernels.append(kernel)
+        level, unit, noise = torch.stack(numbers).T
+        return Profile(level, unit, noise, kernels, self.reference)
+
+    def view(self, X: Any) -> View:
+        x = encode(self.schema, X, self.models[0].device)
+        return self.view_encoded(x) if self.share_schema else self._view(x, [m._fitted.inputs(X) for m in self.models])
+
+    def view_encoded(self, x: Inputs) -> View:
+        """The same from encoded rows, if all models encode them alike: see `share_schema`."""
+        return self._view(x, [as_inputs(*model._fitted.scaler(as_columns(x))) for model in self.models])
+
+    def _view(self, x: Inputs, scaled: list[Inputs]) -> View:
+        predictions = [
+            model._fitted.solution.mean(points(inputs, task))
+            for model, inputs, tasks in zip(self.models, scaled, self._tasks, strict=True)
+            for task in tasks
+        ]
+        return View(x, torch.stack(predictions, 1), [dense_part(part) for part in scaled if self._profile.kernels])
+
+    @cached_property
+    def _tasks(self) -> list[list[int]]:
+        return [_present(model).tolist() for model in self.models]
+
+
+class ForeignSource:
+    """Any other fitted model: a torch module, an object with `predict`, or a function. Each output is a source."""
+
+    def __init__(self, model: Any, state: dict[str, Any], device: torch.device) -> None:
+        self.state, self.schema, self.device = state, Schema.from_state(state["schema"]), device
+        self.model = frozen(model, state["values"]) if isinstance(model, nn.Module) else model
+
+    @classmethod
+    def adopt(cls, model: Any, X: Any, device: torch.device) -> ForeignSource:
+        """A copy of a module as it is now, in evaluation mode. The columns' meanings are read from `X`."""
+        values = snapshot(model) if isinstance(model, nn.Module) else None
+        return cls(model, {"schema": Schema.infer(X).state(), "values": values}, device)
+
+    def view(self, X: Any) -> View:
+        x = encode(self.schema, X, self.device)
+        if isinstance(self.model, nn.Module) and not isinstance(self.model, Estimator):
+            tensors = (*self.model.parameters(), *self.model.buffers(), dense_part(x))
+            output = self.model(self._numbers(X, x).to(next(t for t in tensors if t.is_floating_point())))
+        else:
+            output = getattr(self.model, "predict", self.model)(X)
+        try:
+            predictions = as_float64(output, "the source's output").to(self.device)
+        except TypeError:
+            raise ValueError(f"source_model must return numbers, but gave a {type(output).__name__}.") from None
+        if predictions.shape[:1] != (len(x),) or predictions.ndim > 2 or not predictions.isfinite().all():
+            raise ValueError(
+                f"source_model must return finite numbers of shape ({len(x)},) or ({len(x)}, sources), but gave shape "
+                f"{tuple(predictions.shape)} with {int((~predictions.isfinite()).sum())} that are not finite."
+            )
+        return View(x, predictions.reshape(len(x), -1), [])
+
+    def _numbers(self, X: Any, x: Inputs) -> Tensor:
+        if not isinstance(x, Tensor) or self.schema.ignored or any(f["kind"] != "number" for f in self.schema.fields):
+            if isinstance(X, Tensor):
+                return X
+            raise ValueError(
+                "A torch module takes dense numbers. Pass a function that prepares X and calls the module."
+            )
+        return x
+
+    def names(self, count: int) -> list[str | int]:
+        return [SOLE_SOURCE] if count == 1 else list(range(count))
+
+    def profile(self, target: View, y: Tensor) -> Profile:
+        """The source's rows are unknown, so its predictions at the target stand in for its labels."""
+        predictions = target.predictions
+        spread, gap = (predictions - predictions[0]).std(0, correction=0), (predictions - y[:, None]).abs().mean(0)
+        unit = torch.where(spread > 0, spread, torch.where(gap > 0, gap, 1))
+        return Profile(predictions.mean(0), unit, torch.full_like(unit, 0.1), [], target.x[:0])
+
+
+def _like(template: MultiTaskRegressor) -> MultiTaskRegressor:
+    return MultiTaskRegressor(**template.settings()).to(template.device)
+
+
+def _present(model: MultiTaskRegressor) -> Tensor:
+    return model._fitted.solution.sample.points.task.unique()
+
+
+def encode(schema: Schema, X: Any, device: torch.device) -> Inputs:
+    dense, sparse = schema.encode(X)
+    return as_inputs(dense.to(device), sparse)

@@ -1,0 +1,149 @@
+"""The model of one target: the average of the members and, with many labels, tuned models stacked beside it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from torchmtl.kernels.inputs import SparseRows
+from torchmtl.multitask.regressor import MultiTaskRegressor
+from torchmtl.transfer.averaging import Average, Evidence, Spread
+from torchmtl.transfer.components import SLOPE, Scaling, standardised
+from torchmtl.transfer.domains import Sample, thinned
+from torchmtl.transfer.ridge import points
+from torchmtl.transfer.sources import Profile, View
+
+FEW_LABELS = 40  # with more, length-scales are tuned on the target too
+MOST_AVERAGED = 200  # labels that the members are conditioned on
+_BLOCK_ENTRIES = 2**16  # pairs of a label and a query, each of which takes a number per component
+
+
+@dataclass(frozen=True)
+class Target:
+    """A weighted sum of up to three models.
+
+    1. The average of the members.
+    2. The part of that average which depends on the sources, plus a `MultiTaskRegressor` of what it leaves.
+    3. A `MultiTaskRegressor` of the target alone.
+
+    Attributes:
+        view, rows: The distinct labelled rows.
+        tuned: The two regressors, or none if the labels are few.
+        shares: The weight of each model. That of the first is 0 if it could not be given all rows.
+    """
+
+    view: View
+    rows: Sample
+    evidence: Evidence
+    average: Average
+    tuned: list[MultiTaskRegressor]
+    shares: Tensor
+
+    @classmethod
+    def fit(cls, view: View, rows: Sample, profile: Profile, scaling: Scaling, logger: Any = None) -> Target:
+        evidence = _evidence(view, rows, profile, scaling)
+        target = cls(view, rows, evidence, Average.of(evidence, evidence.batches()), [], rows.y.new_ones(1))
+        if len(rows) <= FEW_LABELS:
+            return target
+        X, labels = target._features(view), (rows.y - target._average(view, SLOPE), rows.y)
+        tuned = [
+            MultiTaskRegressor().to(y.device).fit(X, y, sample_weight=rows.weight, logger=log)
+            for y, log in zip(labels, (logger, None), strict=True)
+        ]
+        left, alone = (model._fitted.solution.leave_one_out().residual for model in tuned)
+        share = (rows.mean(alone * (alone - left)) / rows.mean((alone - left).square())).nan_to_num(1.0).clamp(0, 1)
+        # Tuning flatters those residuals, so they cannot be compared with the average's. Its share is set instead.
+        averaged = FEW_LABELS / len(rows) / 1.5 if len(rows) <= MOST_AVERAGED else 0.0
+        shares = torch.stack([share.new_tensor(averaged), (1 - averaged) * share, (1 - averaged) * (1 - share)])
+        return replace(target, tuned=tuned, shares=shares)
+
+    def mean(self, view: View) -> Tensor:
+        if not self.tuned:
+            return self._average(view)
+        left, alone = (model(self._features(view)) for model in self.tuned)
+        return self.shares @ torch.stack([self._average(view), self._average(view, SLOPE) + left, alone])
+
+    def variance(self, view: View) -> Tensor:
+        """Of a new label under the model, before calibration."""
+        parts = [torch.cat([self._spread.variance(view[rows]) for rows in self._blocks(view)])]
+        parts += [m._fitted.solution.variance(points(m._fitted.inputs(self._features(view)))) for m in self.tuned]
+        return self.shares @ torch.stack(parts)
+
+    @cached_property
+    @torch.inference_mode(False)
+    @torch.no_grad()
+    def scores(self) -> Tensor:
+        """Each label's held-out residual over its standard deviation under the model."""
+        parts = [torch.stack(model._fitted.solution.leave_one_out()) for model in self.tuned]
+        if self.shares[0] > 0:
+            parts.insert(0, torch.stack([self.held_out_members[0], self._spread.held_out_variance()]))
+        residual, variance = torch.tensordot(self.shares[-len(parts) :], torch.stack(parts), 1)
+        return residual / variance.sqrt() if len(residual) > 1 else residual[:0]
+
+    @cached_property
+    def held_out_members(self) -> tuple[Tensor, Tensor]:
+        return self.evidence.held_out()
+
+    @cached_property
+    def _spread(self) -> Spread:
+        with torch.inference_mode(False), torch.no_grad():
+            return Spread.of(self.average, self.evidence)
+
+    def source_shares(self) -> Tensor:
+        """Of the variation of the fit over the labelled rows, the share that follows each source linearly."""
+        evidence = self.evidence
+        columns = standardised(evidence.view, evidence.profile)
+        parts = columns * self.average.source_slopes(evidence) * self.shares[:2].sum()
+        parts = torch.cat([parts, (self.mean(evidence.view) - parts.sum(1))[:, None]], 1)
+        sizes = (
+            parts.std(0, correction=0) if len(parts) > 1 else torch.cat([self.average.slopes.abs(), 0 * parts[0, :1]])
+        )
+        return (sizes / sizes.sum().clamp_min(1e-300))[:-1]
+
+    def _average(self, view: View, first: int = 0) -> Tensor:
+        return torch.cat([self.average.mean(self.evidence, view[rows], first) for rows in self._blocks(view)])
+
+    def _blocks(self, view: View) -> list[slice]:
+        step = _BLOCK_ENTRIES // len(self.evidence.rows)
+        return [slice(start, start + step) for start in range(0, len(view), step)]
+
+    def _features(self, view: View) -> Any:
+        """X for the tuned models: one dense or one sparse matrix."""
+        if isinstance(view.x, Tensor):
+            return view.x
+        from scipy.sparse import csr_array, hstack
+
+        scaled = self.evidence.scaling(view.x)
+        assert isinstance(scaled, SparseRows)
+        return hstack([csr_array(scaled.dense.cpu().numpy()), scaled.sparse], format="csr")
+
+    def state(self) -> dict[str, Any]:
+        return {
+            "view": self.view.state(),
+            "y": self.rows.y,
+            "weight": self.rows.weight,
+            "scaling": vars(self.evidence.scaling),
+            "average": vars(self.average),
+            "tuned": [model._fitted_state for model in self.tuned],
+            "shares": self.shares,
+        }
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any], profile: Callable[[View, Tensor], Profile]) -> Target:
+        view, y = View.from_state(state["view"]), state["y"]
+        rows = Sample(view.x, y, state["weight"])
+        evidence = _evidence(view, rows, profile(view, y), Scaling(**state["scaling"]))
+        tuned = [MultiTaskRegressor().to(y.device)._store(part) for part in state["tuned"]]
+        return cls(view, rows, evidence, Average(**state["average"]), tuned, state["shares"])
+
+
+def _evidence(view: View, rows: Sample, profile: Profile, scaling: Scaling) -> Evidence:
+    if len(rows) <= MOST_AVERAGED:
+        return Evidence(view, rows, profile, scaling)
+    index = thinned(len(rows), MOST_AVERAGED, rows.y.device)
+    return Evidence(view[index], rows[index], profile, scaling)
