@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -16,7 +17,8 @@ from torchmtl.multitask.tuning import Tuner
 from torchmtl.report import Report, Residuals
 from torchmtl.report.records import Curve, Curves, spread_sample
 from torchmtl.risk.intervals import interval_multiplier
-from torchmtl.transfer.averaging import Average
+from torchmtl.risk.verdict import FEWEST_TO_COMPARE, NEGLIGIBLE
+from torchmtl.transfer.averaging import Average, Evidence
 from torchmtl.transfer.sources import OurSources, View
 from torchmtl.transfer.target import Target
 
@@ -24,6 +26,8 @@ if TYPE_CHECKING:
     from torchmtl.transfer.regressor import TransferRegressor
 
 GROUP_FOLDS = 5
+DECISIVE_ODDS = 10.0  # a Bayes factor that, with any held-out gain, means "helped"
+SUPPORTING_ODDS = 3.0  # and one that does with a held-out gain whose interval is above zero
 CURVE_STEPS = 150
 
 
@@ -33,14 +37,14 @@ def transfer_report(model: TransferRegressor, groups: Any, name: str) -> Report:
     """See `TransferRegressor.report`."""
     (sources, target), place = model._fitted, model._fitted_state["place"]
     rows, ids = target.rows, _groups(model, groups)
-    held_out, alone = _held_out(target, ids) if len(rows) > 1 else (rows.y * torch.nan,) * 2
+    held_out, alone, log_odds = _held_out(target, ids)
     weight = rows.weight / place.bincount()
     residuals = Residuals(rows.y, rows.y - target.mean(target.view), held_out, alone, weight, ids)
     residuals = replace(residuals[place], groups=place if ids is None else ids[place])
     notes = [f"Column {column!r} was ignored: it is {reason}." for column, reason in model.ignored_columns_.items()]
     notes += [f"Target rows left out for having no label: {model.missing_labels_:,}."] * bool(model.missing_labels_)
     unit = "one target row at a time" if ids is None else f"whole groups (there are {len(ids.unique()):,})"
-    return Report.of_target(
+    report = Report.of_target(
         residuals,
         name=name,
         method=f"Estimated RMSE is from holding out {unit}, with the model tuned again without them.",
@@ -48,6 +52,17 @@ def transfer_report(model: TransferRegressor, groups: Any, name: str) -> Report:
         curves=_curves(sources, target, name) if isinstance(sources, OurSources) else None,
         notes=notes,
     )
+    return report if log_odds is None else _judged(report, log_odds)
+
+
+def _judged(report: Report, log_odds: float) -> Report:
+    """Let the Bayes factor settle "helped": a few held-out errors alone can hardly tell even a gain of a quarter."""
+    line, needed = report.overall, SUPPORTING_ODDS if report.verdict == "helped" else DECISIVE_ODDS
+    if line.gain > NEGLIGIBLE and line.rows >= FEWEST_TO_COMPARE:
+        line = line._replace(verdict="helped" if log_odds >= math.log(needed) else "no clear difference")
+    odds = "over 1,000" if log_odds > math.log(1000) else f"{math.exp(log_odds):,.1f}"
+    note = f"The target's labels are {odds} times as probable with the sources as without; the verdict weighs this too."
+    return replace(report, tasks=[line], overall=line, notes=[note, *report.notes])
 
 
 def _groups(model: TransferRegressor, groups: Any) -> Tensor | None:
@@ -66,24 +81,32 @@ def _groups(model: TransferRegressor, groups: Any) -> Tensor | None:
     return ids
 
 
-def _held_out(target: Target, ids: Tensor | None) -> tuple[Tensor, Tensor]:
-    """Residuals with and without the sources, from models that were not tuned on the row or its group."""
-    members = (torch.zeros_like(target.rows.y),) * 2
-    if target.shares[0] > 0:
-        members = target.held_out_members if ids is None else _by_group(target, ids % GROUP_FOLDS)
-    tuned = [_retuned(model, ids) for model in target.tuned]
-    return target.shares @ torch.stack([members[0], *tuned]), tuned[-1] if tuned else members[1]
+def _held_out(target: Target, ids: Tensor | None) -> tuple[Tensor, Tensor, float | None]:
+    """Residuals with and without the sources, from models that were not tuned on the row or its group.
+
+    For few independent rows, also the log of the Bayes factor between the two.
+    """
+    evidence, unknown = target.evidence, torch.full_like(target.rows.y, math.nan)
+    if len(unknown) == 1:
+        return unknown, unknown, None
+    if target.tuned:
+        parts = [_retuned(model, ids) for model in target.tuned]
+        if target.shares[0] > 0:
+            parts.insert(0, target.held_out_members.residual if ids is None else _by_group(evidence, ids))
+        return target.shares[-len(parts) :] @ torch.stack(parts), parts[-1], None
+    if ids is not None:
+        return _by_group(evidence, ids), _by_group(replace(evidence, alone=True), ids), None
+    shared, alone = target.held_out_members, replace(evidence, alone=True).held_out()
+    return shared.residual, alone.residual, shared.log_evidence - alone.log_evidence
 
 
-def _by_group(target: Target, folds: Tensor) -> tuple[Tensor, Tensor]:
-    evidence, residuals = target.evidence, target.rows.y.repeat(2, 1)
+def _by_group(evidence: Evidence, ids: Tensor) -> Tensor:
+    folds, residual = ids % GROUP_FOLDS, evidence.rows.y.clone()
     for fold in folds.unique():
         inside, rest = (mask.nonzero()[:, 0] for mask in (folds == fold, folds != fold))
         part = replace(evidence, view=evidence.view[rest], rows=evidence.rows[rest])
-        batches = part.batches()
-        for residual, alone in zip(residuals, (False, True), strict=True):
-            residual[inside] -= Average.of(part, batches, alone=alone).mean(part, evidence.view[inside])
-    return residuals[0], residuals[1]
+        residual[inside] -= Average.fit(part).mean(part, evidence.view[inside])
+    return residual
 
 
 def _retuned(model: MultiTaskRegressor, ids: Tensor | None) -> Tensor:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import torch
@@ -17,6 +18,8 @@ from torchmtl.transfer.members import FLAT, Members, prior_members
 from torchmtl.transfer.sources import Profile, View
 
 NEGLIGIBLE = 1e-6  # a set of sources with less weight than this is left out of predictions
+CLOSE_FREEDOM, FREE_FREEDOM = 4.0, 0.5  # of the prior on σ², which is about 1, for close members and for the others
+LEVEL_RANGE = 10.0  # in deviations of the labels: the range over which an unknown level is uniform
 
 
 class Batch(NamedTuple):
@@ -38,17 +41,27 @@ class Batch(NamedTuple):
     precision: Tensor
     freedom: Tensor
     scatter: Tensor
-    alone: Tensor
+
+
+class HeldOut(NamedTuple):
+    """The leave-one-out residuals of the average, and the log of its marginal likelihood."""
+
+    residual: Tensor
+    log_evidence: float
 
 
 @dataclass(frozen=True)
 class Evidence:
-    """The target's distinct labelled rows, and all that is needed to condition any member on them."""
+    """The target's distinct labelled rows, and all that is needed to condition any member on them.
+
+    With `alone`, the members are those of a user who has no source.
+    """
 
     view: View
     rows: Sample
     profile: Profile
     scaling: Scaling
+    alone: bool = False
 
     def components(self, a: View, b: View | None) -> Components:
         return Components(self.profile, self.scaling, self.view, a, b)
@@ -57,16 +70,16 @@ class Evidence:
     def source_sets(self) -> list[list[int]]:
         """Each source by itself and, if there are several, all of them together."""
         every = list(range(len(self.profile.unit)))
-        return [[source] for source in every] + [every] * (len(every) > 1)
+        return [[0]] if self.alone else [[source] for source in every] + [every] * (len(every) > 1)
 
     def batches(self, *, held_out: bool = False) -> list[Batch]:
         components, sets, n = self.components(self.view, self.view), self.source_sets, len(self.rows)
-        count = 1024 if n <= 16 else 512 if n <= 128 else 256
-        shares = [1.0] if len(sets) == 1 else [(1 - 0.5) / (len(sets) - 1)] * (len(sets) - 1) + [0.5]
+        count = 2048 if n <= 16 else 1024 if n <= 40 else 256 if n <= 100 else 128
+        shares = [1.0] if len(sets) == 1 else [0.5 / (len(sets) - 1)] * (len(sets) - 1) + [0.5]
         batches = []
         for sources, share in zip(sets, shares, strict=True):
-            size = max(min(count, 2 ** math.ceil(math.log2(4 * count * share))), 32)
-            members = prior_members(size, self.rows.y.device)
+            size = min(max(2 ** math.ceil(math.log2(4 * count * share)), 32), count)
+            members = prior_members(size, self.alone, self.rows.y.device)
             batch = self._condition(members, sources, components(sources), held_out)
             batches.append(batch._replace(log_weight=batch.log_weight + math.log(share / size)))
         return batches
@@ -74,50 +87,48 @@ class Evidence:
     def _condition(self, members: Members, sources: list[int], grams: Tensor, held_out: bool) -> Batch:
         rows, n = self.rows, len(self.rows)
         level, unit, noise = (part[sources].quantile(0.5) for part in self.profile[:3])
-        own = rows.deviation().clamp_min(1e-9 * unit) if n > 2 or rows.deviation() > 0 else unit
+        own = self._own_unit
         scale = torch.where(members.close, unit, own).square()
-        noises = (
-            members.noise
-            * torch.where(members.close, noise + 1e-3, torch.where(members.alone, 1, (noise / 0.2) ** 0.5))
-            + 1e-8
-        )
+        noises = members.noise * (noise + 1e-3) ** members.noise_power + 1e-8
         covariances = torch.cat([members.amplitudes, noises[:, None]], 1) * scale[:, None]
         slope = members.slope * unit
         gaps = rows.y - slope[:, None] * standardised(self.view, self.profile)[:, sources].mean(1)
         levels = torch.where(members.flat, rows.mean(gaps), level)
         gaps = gaps - levels[:, None]
         grams = torch.cat([grams, torch.diag(1 / rows.weight)[None]]).flatten(1)
-        step = max(2**20 // n**2, 1)
+        step = max(2**17 // n**2, 1)
         solved = [
             _solve(*part, grams, held_out) for part in zip(covariances.split(step), gaps.split(step), strict=True)
         ]
         alpha, precision, log_root = (torch.cat(part) for part in zip(*solved, strict=True))
 
-        prior = torch.where(members.close, 4.0, 0.5).to(gaps)
+        prior = torch.where(members.close, CLOSE_FREEDOM, FREE_FREEDOM).to(gaps)
         count, scatter = n - members.flat.to(gaps), prior + (alpha * gaps).sum(1).clamp_min(0)
-        freedom = prior + count
-        evidence = (freedom / 2).lgamma() - (prior / 2).lgamma() + (prior * prior.log() - freedom * scatter.log()) / 2
-        evidence = evidence - log_root - count / 2 * math.log(math.pi)
-        # A flat level is uniform over a range of some deviations, whatever stands for "flat" in the kernel.
-        evidence = evidence + members.flat * ((FLAT * scale).sqrt() / (10 * own)).log()
-        evidence = evidence + ~members.close * math.log(1)
-        evidence = evidence.nan_to_num(-math.inf, neginf=-math.inf)
-        return Batch(evidence, covariances, slope, levels, alpha, precision, freedom, scatter, members.alone)
+        evidence = _student(prior + count, scatter) - _student(prior, prior) - log_root - count / 2 * math.log(math.pi)
+        # This replaces the wide normal prior of a flat level by the uniform one.
+        evidence = evidence + members.flat * ((FLAT * scale).sqrt() / (LEVEL_RANGE * own)).log()
+        return Batch(evidence, covariances, slope, levels, alpha, precision, prior + count, scatter)
 
-    def held_out(self) -> tuple[Tensor, Tensor]:
-        """Leave-one-out residuals of the average, and of the average of the members that use no source.
+    @cached_property
+    def _own_unit(self) -> Tensor:
+        """The labels' deviation. One label, or two equal ones, tell nothing of it; more are taken to be constant."""
+        deviation, fallback = self.rows.deviation(), self.profile.unit.median()
+        return deviation if deviation > 0 else fallback * (1 if len(self.rows) <= 2 else 1e-9)
 
-        Each fold weighs the members anew: without row i, a member's weight is its own over its density for y_i.
-        """
+    def held_out(self) -> HeldOut:
+        """Each fold weighs the members anew: without row i, a member's weight is its own over its density for y_i."""
         members = Batch(*map(torch.cat, zip(*self.batches(held_out=True), strict=True)))
-        residuals, freedom = members.alpha / members.precision, members.freedom[:, None]
-        scatter = members.scatter[:, None]
+        residuals = members.alpha / members.precision
+        freedom, scatter = members.freedom[:, None], members.scatter[:, None]
         rest = (scatter - members.alpha * residuals).clamp_min(1e-12 * scatter)
-        log_density = (freedom / 2).lgamma() - ((freedom - 1) / 2).lgamma() + members.precision.log() / 2
-        log_density = log_density + ((freedom - 1) * rest.log() - freedom * scatter.log()) / 2
-        logs = members.log_weight[:, None] - log_density
-        shared, alone = ((logs[m].softmax(0) * residuals[m]).sum(0) for m in (slice(None), members.alone))
-        return shared, alone
+        log_density = _student(freedom, scatter) - _student(freedom - 1, rest) + members.precision.log() / 2
+        weights = (members.log_weight[:, None] - log_density).softmax(0)
+        return HeldOut((weights * residuals).sum(0), members.log_weight.logsumexp(0).item())
+
+
+def _student(freedom: Tensor, scatter: Tensor) -> Tensor:
+    """The log of the normalising constant of an inverse-gamma density, up to a power of 2."""
+    return (freedom / 2).lgamma() - freedom / 2 * scatter.log()
 
 
 def _solve(covariances: Tensor, gaps: Tensor, grams: Tensor, held_out: bool) -> tuple[Tensor, Tensor, Tensor]:
@@ -149,9 +160,9 @@ class Average:
     covariances: Tensor
 
     @classmethod
-    def of(cls, evidence: Evidence, batches: list[Batch], *, alone: bool = False) -> Average:
-        """With `alone`, the mean of the members that use no source."""
-        logs = [batch.log_weight.masked_fill(alone & ~batch.alone, -math.inf) for batch in batches]
+    def fit(cls, evidence: Evidence) -> Average:
+        batches = evidence.batches()
+        logs = [batch.log_weight for batch in batches]
         shares = torch.stack([log.logsumexp(0) for log in logs]).softmax(0)
         shares = shares * (shares > NEGLIGIBLE)
         level, slopes, sets, duals, covariances = 0 * shares[0], torch.zeros_like(evidence.profile.unit), [], [], []

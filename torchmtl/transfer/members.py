@@ -1,11 +1,11 @@
 """The prior over how a target relates to a source, as a fixed quasi-random sample of models, the *members*.
 
-A member is y = μ·f(x) + σ·g(x) + noise, where g is a Gaussian process whose kernel is a weighted sum of `components`
+A member is y = μ·f(x) + σ·g(x) + σ·noise, where g is a Gaussian process whose kernel is a weighted sum of `components`
 and σ² has an inverse-gamma prior. There are three families:
 
-- *close*: the target is in the source's units, and differs from it by a level, a slope, or smooth changes of both;
-- *rescaled*: it follows the source in any units and with either sign;
-- *alone*: it does not follow the source, though the same features may matter.
+- *close* (60%): the target is in the source's units, and differs from it by a level, a slope or smooth changes;
+- *rescaled* (20%): it follows the source in any units and with either sign;
+- *unrelated* (20%): it does not follow the source, though the same features may matter.
 """
 
 from __future__ import annotations
@@ -20,64 +20,68 @@ from torchmtl.transfer import components as c
 
 FLAT = 1e3  # the variance of a level about which nothing is known
 
+# Deviations are log-logistic. Each has a (median, spread) among close members, and another among the rest.
+_DEVIATIONS = {
+    "noise": ((1.0, 0.2), (0.4, 0.7)),
+    "curve": ((0.2, 0.7), (0.4, 0.7)),
+    "line": ((0.2, 0.7), (0.4, 0.7)),
+    "slope": ((0.2, 0.5), (1.0, 0.7)),
+    "varying": ((0.05, 0.7), (0.05, 0.7)),
+    "link": ((0.03, 0.9), (0.1, 0.9)),
+    "mixture": ((0.5, 0.7), (1.0, 0.7)),
+    "level": ((0.3, 0.6), (1.0, 0.0)),
+}
+
 
 class Members(NamedTuple):
     """One row per member.
 
     Attributes:
         amplitudes: The variance of each component.
-        noise: The noise variance; for a close member, as a multiple of the source's.
+        noise, noise_power: The noise variance is `noise` times the source's share of noise to this power.
         slope: μ.
         close: Whether variances are in units of the source's labels. Otherwise they are in the target's own.
         flat: Whether nothing is known of the level.
-        alone: Whether nothing of the source is used.
     """
 
     amplitudes: Tensor
     noise: Tensor
+    noise_power: Tensor
     slope: Tensor
     close: Tensor
     flat: Tensor
-    alone: Tensor
 
 
-@lru_cache(maxsize=16)
-def prior_members(count: int, device: torch.device) -> Members:
-    with torch.inference_mode(False):
-        draws = torch.quasirandom.SobolEngine(16, scramble=True, seed=0).draw(count, dtype=torch.float64)
-        return Members(*(part.to(device) for part in _from_uniform(draws.clamp(1e-4, 1 - 1e-4))))
+@lru_cache(maxsize=32)
+def prior_members(count: int, alone: bool, device: torch.device) -> Members:
+    """`count` members. With `alone`, all are unrelated and take nothing from the source."""
+    with torch.inference_mode(False), torch.device("cpu"):
+        engine = torch.quasirandom.SobolEngine(6 + len(_DEVIATIONS), scramble=True, seed=0)
+        members = _from_uniform(engine.draw(count, dtype=torch.float64).clamp(1e-4, 1 - 1e-4), alone)
+        return Members(*(part.to(device) for part in members))
 
 
-def _from_uniform(draws: Tensor) -> Members:
-    family, shape, u_noise, u_curve, u_line, u_slope, u_vary, geometry, u_level, u_mean, u_link, u_mix, kind, *_ = (
-        draws.T
-    )
-    close, unrelated = family < 0.6, family > 1 - 0.2
-    borrows = geometry < 0.5
-    amplitudes, rows = draws.new_zeros(len(draws), c.COUNT), torch.arange(len(draws), device=draws.device)
-
-    def either(u: Tensor, name: str, near: tuple[float, float], free: tuple[float, float]) -> Tensor:
-        return torch.where(close, _variance(u, near[0], near[1]), _variance(u, free[0], free[1]))
-
-    curve = torch.where(borrows, _pick(shape, c.BORROWED), _pick(shape, c.PLAIN))
-    amplitudes[rows, curve] = either(u_curve, "curve", (0.2, 0.7), (0.4, 0.7))
-    amplitudes[rows, torch.where(borrows, c.BORROWED_LINEAR, c.LINEAR)] = either(u_line, "line", (0.2, 0.7), (0.4, 0.7))
-    amplitudes[:, c.SLOPE] = either(u_slope, "slope", (0.2, 0.5), (1.0, 0.7))
-    amplitudes[:, c.MIXTURE] = either(u_mix, "mix", (0.5, 0.7), (1.0, 0.7))
-    amplitudes[:, c.LINK] = either(u_link, "link", (0.03, 0.9), (0.1, 0.9))
-    amplitudes[rows, _pick(kind, c.VARYING)] = either(u_vary, "vary", (0.05, 0.7), (0.05, 0.7))
+def _from_uniform(draws: Tensor, alone: bool) -> Members:
+    family, shape, geometry, *sizes, kind, known, kept = draws.T
+    close, unrelated, borrows = (family < 0.6) & (not alone), (family > 0.8) | alone, (geometry < 0.5) & (not alone)
+    variance = {
+        name: torch.where(close, *(median * (spread * u.logit()).exp() for median, spread in priors)).square()
+        for u, (name, priors) in zip(sizes, _DEVIATIONS.items(), strict=True)
+    }
+    amplitudes, rows = draws.new_zeros(len(draws), c.COUNT), torch.arange(len(draws))
+    amplitudes[rows, torch.where(borrows, _pick(shape, c.BORROWED), _pick(shape, c.PLAIN))] = variance["curve"]
+    amplitudes[rows, torch.where(borrows, c.BORROWED_LINEAR, c.LINEAR)] = variance["line"]
+    amplitudes[rows, _pick(kind, c.VARYING)] = variance["varying"]
+    amplitudes[:, c.SLOPE], amplitudes[:, c.LINK] = variance["slope"], variance["link"]
+    total = torch.where(close, 1, amplitudes[:, : c.SLOPE].sum(1) + variance["noise"] + ~unrelated * variance["slope"])
+    amplitudes[:, c.MIXTURE] = variance["mixture"]
     amplitudes[unrelated, c.SLOPE :] = 0
-    noise = either(u_noise, "noise", (1.0, 0.2), (0.4, 0.7))
-    total = torch.where(close, 1, amplitudes.sum(1) - amplitudes[:, c.MIXTURE] + noise)
-    amplitudes, flat = amplitudes / total[:, None], ~close | (u_level > 0.8)
-    amplitudes[:, c.LEVEL] = torch.where(flat, FLAT, _variance(u_level / 0.8, 0.3, 0.6))
-    slope = close * (u_mean * 2 + 0.5).clamp_max(1)
-    return Members(amplitudes, noise / total, slope, close, flat, unrelated & ~borrows)
-
-
-def _variance(u: Tensor, median: float, spread: float) -> Tensor:
-    """The square of a log-logistic deviation with this median."""
-    return (median * (spread * u.logit(1e-4)).exp()).square()
+    amplitudes, flat = amplitudes / total[:, None], ~close | (known > 0.8)
+    amplitudes[:, c.LEVEL] = torch.where(flat, FLAT, variance["level"])
+    # A rescaled target is likely to be quiet if its source is. A source with a fifth of noise changes nothing.
+    power = torch.where(close, 1, 0.5 * (borrows | ~unrelated).double())
+    noise = variance["noise"] / total / torch.where(close, 1, 0.2**power)
+    return Members(amplitudes, noise, power, close * (0.5 + 2 * kept).clamp_max(1), close, flat)
 
 
 def _pick(u: Tensor, positions: range) -> Tensor:

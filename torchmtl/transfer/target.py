@@ -12,7 +12,8 @@ from torch import Tensor
 
 from torchmtl.kernels.inputs import SparseRows
 from torchmtl.multitask.regressor import MultiTaskRegressor
-from torchmtl.transfer.averaging import Average, Evidence, Spread
+from torchmtl.risk.intervals import FEWEST_TO_RANK, std_multiplier
+from torchmtl.transfer.averaging import Average, Evidence, HeldOut, Spread
 from torchmtl.transfer.components import SLOPE, Scaling, standardised
 from torchmtl.transfer.domains import Sample, thinned
 from torchmtl.transfer.ridge import points
@@ -47,7 +48,7 @@ class Target:
     @classmethod
     def fit(cls, view: View, rows: Sample, profile: Profile, scaling: Scaling, logger: Any = None) -> Target:
         evidence = _evidence(view, rows, profile, scaling)
-        target = cls(view, rows, evidence, Average.of(evidence, evidence.batches()), [], rows.y.new_ones(1))
+        target = cls(view, rows, evidence, Average.fit(evidence), [], rows.y.new_ones(1))
         if len(rows) <= FEW_LABELS:
             return target
         X, labels = target._features(view), (rows.y - target._average(view, SLOPE), rows.y)
@@ -81,12 +82,17 @@ class Target:
         """Each label's held-out residual over its standard deviation under the model."""
         parts = [torch.stack(model._fitted.solution.leave_one_out()) for model in self.tuned]
         if self.shares[0] > 0:
-            parts.insert(0, torch.stack([self.held_out_members[0], self._spread.held_out_variance()]))
+            parts.insert(0, torch.stack([self.held_out_members.residual, self._spread.held_out_variance()]))
         residual, variance = torch.tensordot(self.shares[-len(parts) :], torch.stack(parts), 1)
-        return residual / variance.sqrt() if len(residual) > 1 else residual[:0]
+        scores = (residual / variance.sqrt())[: len(residual) * (len(residual) > 1)]
+        if len(scores) >= FEWEST_TO_RANK:
+            return scores
+        # A few small residuals are more often luck than proof, so they may widen the model's error bars but no more.
+        size = std_multiplier(scores)
+        return scores / min(size, 1) if size else torch.ones_like(scores)
 
     @cached_property
-    def held_out_members(self) -> tuple[Tensor, Tensor]:
+    def held_out_members(self) -> HeldOut:
         return self.evidence.held_out()
 
     @cached_property
