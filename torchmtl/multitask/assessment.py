@@ -13,6 +13,7 @@ from torchmtl.data.groups import group_ids, named_groups
 from torchmtl.data.names import listing
 from torchmtl.kernels.covariance import Covariance, TaskMatrix, Term
 from torchmtl.kernels.inputs import dense_part
+from torchmtl.multitask.calibration import RETUNE_ROWS
 from torchmtl.multitask.curves import fitted_curves
 from torchmtl.multitask.holdout import FOLDS, Plan, Scaled
 from torchmtl.multitask.sample import Sample
@@ -25,7 +26,6 @@ if TYPE_CHECKING:
     from torchmtl.multitask.krr import MultiTaskKRR
     from torchmtl.multitask.regressor import MultiTaskRegressor
 
-RETUNE_ROWS = 20_000  # distinct rows; with more, tuning has too few parameters to flatter the estimates
 MOST_CORRELATED = 200  # tasks in a report's correlation matrix
 MOST_TASKS = 5000  # with more, the whole matrix is too large to form
 
@@ -38,7 +38,7 @@ def regressor_report(model: MultiTaskRegressor, groups: Any, feature: str | int 
     solution, names = fitted.solution, fitted.labels.names
     sample, posterior, task = solution.sample, solution.posterior, solution.sample.points.task
     ids, unit = _groups(model, groups)
-    plan, curves = Plan.of(posterior, ids, model.solver), fitted_curves(fitted, feature)
+    plan, curves = Plan.of(posterior, ids, model.solver), fitted_curves(model, feature)
     trusted = replace(sample, weight=sample.weight * solution.trust)
     own = Scaled(posterior.problem, solution.tuned.scale[task])
 

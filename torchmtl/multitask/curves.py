@@ -15,7 +15,7 @@ from torchmtl.multitask.calibration import Calibration
 from torchmtl.report.records import Curve, Curves, spread_sample
 
 if TYPE_CHECKING:
-    from torchmtl.multitask.regressor import Fitted
+    from torchmtl.multitask.regressor import Fitted, MultiTaskRegressor
 
 MOST_TASKS = 9
 MOST_DOTS = 500  # per task
@@ -23,12 +23,13 @@ MOST_TRIED = 100  # features, in looking for the strongest
 STEPS = 150
 
 
-def fitted_curves(fitted: Fitted, feature: str | int | None) -> Curves | None:
+def fitted_curves(model: MultiTaskRegressor, feature: str | int | None) -> Curves | None:
     """The curves of the tasks with most rows, with other features as in the most central training row.
 
     Args:
         feature: A numeric feature's name or position in X. By default, the one that moves the predictions most.
     """
+    fitted = model._fitted
     sample, raw = fitted.solution.sample, dense_part(fitted.columns)
     counts = sample.points.task.bincount()
     tasks = counts.argsort(descending=True, stable=True)[: min(MOST_TASKS, int((counts > 0).sum()))].sort().values
@@ -54,7 +55,7 @@ def fitted_curves(fitted: Fitted, feature: str | int | None) -> Curves | None:
         return None
     column = max(candidates[:: len(candidates) // MOST_TRIED + 1], key=effect)
     grid, points = sweep(column, STEPS, tasks)
-    lower, upper = (end.reshape(-1, STEPS) for end in Calibration.of(fitted.solution).interval(points, 0.9))
+    lower, upper = (end.reshape(-1, STEPS) for end in Calibration.of(model).interval(points, 0.9))
     lone, curves = raw.shape[1] == 1 and not isinstance(fitted.columns, SparseRows), []
     for task, low, high in zip(tasks.tolist(), lower, upper, strict=True):
         rows = (sample.points.task == task).nonzero()[:, 0]

@@ -67,7 +67,7 @@ class Plan:
     solver: str
 
     @classmethod
-    def of(cls, posterior: MergedPosterior, groups: Tensor | None, solver: str) -> Plan:
+    def of(cls, posterior: MergedPosterior, groups: Tensor | None, solver: str, *, folds: int = FOLDS) -> Plan:
         """Deal the groups, or else each task's rows, to the folds in a pseudo-random order that is always the same."""
         task = posterior.problem.points.task
         ids = (independent_labels(posterior) if groups is None else groups.to(task)).unique(return_inverse=True)[1]
@@ -76,7 +76,7 @@ class Plan:
             raise ValueError("groups has the same value on every labelled row. At least two groups are needed.")
         order = torch.randperm(count, device="cpu", generator=torch.Generator().manual_seed(0)).to(task)
         order = order[task.new_zeros(count).scatter_reduce(0, ids, task, "amax")[order].argsort(stable=True)]
-        return cls(ids, groups is not None, (order.argsort() % FOLDS)[ids], solver)
+        return cls(ids, groups is not None, (order.argsort() % folds)[ids], solver)
 
     @property
     def by_fold(self) -> bool:

@@ -22,10 +22,14 @@ from torchmtl.kernels.multitask import MultiTaskKernel
 from torchmtl.kernels.named import base_kernel
 from torchmtl.kernels.relations import Relation
 from torchmtl.multitask import fitting
+from torchmtl.multitask.assessment import regressor_report
+from torchmtl.multitask.calibration import Calibration
 from torchmtl.multitask.fitting import Solution
 from torchmtl.multitask.model import Tuned
 from torchmtl.multitask.sample import Sample
 from torchmtl.multitask.tuning import Tuner
+from torchmtl.report import BoundsTable, Report, StabilityTable
+from torchmtl.risk.intervals import check_coverage
 from torchmtl.solvers.choose import check_solver, restore, solution_state
 from torchmtl.solvers.merge import Groups
 
@@ -169,6 +173,37 @@ class MultiTaskRegressor(Estimator[Fitted]):
         (n, T) in the order of `tasks_`.
         """
         return self(X, task)
+
+    def predict_std(self, X: Any, task: Any = None) -> Tensor:
+        """The standard deviation of a new label about `predict`, noise included, calibrated on held-out rows."""
+        points, shape = self._query(X, task)
+        return Calibration.of(self).std(points).reshape(shape)
+
+    def predict_interval(self, X: Any, task: Any = None, coverage: float = 0.9) -> tuple[Tensor, Tensor]:
+        """(lower, upper), between which a share `coverage` of new labels lie. They part away from the data."""
+        coverage, (points, shape) = check_coverage(coverage), self._query(X, task)
+        lower, upper = Calibration.of(self).interval(points, coverage)
+        return lower.reshape(shape), upper.reshape(shape)
+
+    def report(self, groups: Any = None, *, feature: str | int | None = None) -> Report:
+        """Each task's error to expect, with and without sharing, and a verdict. It costs a few fits.
+
+        Args:
+            groups: For rows that come in time order or in clusters: a value for each row given to `fit`, or the name
+                of a feature. Whole groups are then held out; times are first cut into ten stretches.
+            feature: The name or position of the feature to draw curves along. By default, the strongest.
+        """
+        return regressor_report(self, groups, feature)
+
+    def bounds(self, *, delta: float = 0.05) -> BoundsTable:
+        """Stability bounds on true minus empirical risk. Tuning voids their guarantee: use them only to compare."""
+        solution = self._fitted.solution
+        return BoundsTable.of(solution.posterior.problem, self.tasks_, solution.tuned.scale, delta=delta)
+
+    def stability(self) -> StabilityTable:
+        """The real largest change in loss from removing one row of each task, at fixed settings, beside its bound."""
+        solution = self._fitted.solution
+        return StabilityTable.of(solution.posterior.problem, self.tasks_, solution.tuned.scale)
 
     @property
     def tasks_(self) -> list[str | int]:
