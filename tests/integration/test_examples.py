@@ -59,3 +59,13 @@ def test_botorch_proposes_the_peak_that_only_the_other_task_saw():
     result = subprocess.run([sys.executable, EXAMPLES / "botorch_acquisition.py"], capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
     assert float(result.stdout.split("=")[-1]) == pytest.approx(7.2, abs=0.4)
+
+
+def test_transfer_from_a_frozen_network_helps_and_leaves_it_alone(load):
+    example = load("frozen_network")
+    network = example.pretrain()
+    before = torch.nn.utils.parameters_to_vector(network.parameters()).clone()
+    with_network, alone = example.compare(network)
+    assert with_network < alone / 3
+    assert torch.equal(torch.nn.utils.parameters_to_vector(network.parameters()), before)
+    assert network.training and network[0].weight.requires_grad and network[0].weight.dtype == torch.float32

@@ -1,0 +1,148 @@
+"""Every estimator and solver on CUDA, where there is one, and on a stand-in for it everywhere."""
+
+import copy
+from functools import partial
+
+import numpy as np
+import pytest
+import torch
+from lightning.pytorch.accelerators import CPUAccelerator
+from scipy import sparse
+
+import torchmtl as tm
+from tests import reference
+from tests.integration.second_device import DEVICE, SecondDevice
+from torchmtl.sklearn import MultiTaskRegressor, TransferRegressor
+from torchmtl.solvers.choose import SOLVERS
+from torchmtl.transfer import baselines
+
+X, Y, TASK = reference.related_tasks(20, 3)
+SOURCE, TARGET = TASK > 0, TASK == 0
+
+
+@pytest.fixture(params=["stand-in", "cuda"])
+def device(request, monkeypatch):
+    if request.param == "stand-in":
+        monkeypatch.setattr(CPUAccelerator, "parse_devices", staticmethod(lambda devices: 1))  # it has an index
+        with SecondDevice():
+            yield DEVICE
+    elif torch.cuda.is_available():
+        yield torch.device("cuda", 0)
+    else:
+        pytest.skip("needs a CUDA device")
+
+
+def check(device, tmp_path, make, fit, ask, tolerance, given=None):
+    """Fitting on the device, moving a fit there, and saving from there all give the host's answers."""
+    to_device = partial(torch.tensor, device=device)
+    host, there = fit(make(), np.asarray), fit(make().to(device), given or to_device)
+    wanted = ask(host, np.asarray)
+    tm.save(there, tmp_path / "model.pt")
+    for model, where, convert in (
+        (there, device, np.asarray),
+        (copy.deepcopy(host).to(device), device, to_device),
+        (tm.load(tmp_path / "model.pt"), torch.device("cpu"), to_device),
+    ):
+        for found, expected in zip(ask(model, convert), wanted, strict=True):
+            assert found.device == where
+            np.testing.assert_allclose(found.cpu(), expected, rtol=0, atol=tolerance)
+    return there
+
+
+def test_the_stand_in_refuses_what_cuda_refuses():
+    with SecondDevice():
+        there, here = torch.ones(3, device=DEVICE).exp(), torch.ones(3)
+        assert (there[torch.arange(2)] * here.sum()).device == here.to(there).device == DEVICE
+        assert there.cpu().device == here.device != DEVICE
+        for mistake in (lambda: there + here, lambda: here[there.argsort()], lambda: torch.cat([there, here])):
+            with pytest.raises(RuntimeError, match="both"):
+                mistake()
+        with pytest.raises(TypeError, match="NumPy"):
+            there.numpy()
+
+
+@pytest.mark.parametrize("solver", SOLVERS)
+@pytest.mark.parametrize(("tasks", "given"), [(3, np.asarray), (12, None)])
+def test_solver(device, tmp_path, solver, tasks, given):
+    x, y, task = reference.related_tasks(20, tasks)
+    if solver == "kronecker" or tasks > 3:
+        x[np.argsort(task)] = np.tile(x[:20], (tasks, 1))
+
+    def make():
+        relation = tm.Independent(tasks, 1.0) if solver == "blocks" else tm.Temporal(tasks, 1.0, 1.0)
+        base = tm.base_kernel("linear" if solver == "primal" else "matern32")
+        return tm.MultiTaskKRR(tm.MultiTaskKernel(base, relation), loss="per_task", solver=solver)
+
+    def ask(model, to):
+        posterior = model.posterior_
+        at_new = model.predict(to(X)), model.predict(to(X), 1), posterior.variance(to(X), to(TASK))
+        return *at_new, model.leave_one_out(), posterior.log_evidence()
+
+    check(device, tmp_path, make, lambda model, to: model.fit(to(x), to(y), to(task)), ask, 1e-7, given)
+
+
+@pytest.mark.parametrize("inputs", [np.asarray, sparse.csr_array])
+def test_krr_as_a_layer(device, inputs):
+    def gradient(model):
+        posterior = model.condition(inputs(X), np.column_stack([Y, -Y, Y**2]), sample_weight=1 + TASK)
+        (posterior.log_evidence() + posterior.mean(inputs(X / 2), 0).sum()).backward()
+        return model.kernel.relation.factor.grad.cpu()
+
+    model = tm.MultiTaskKRR(tm.MultiTaskKernel(tm.base_kernel("rbf"), tm.LearnedRelation(3, 2)), [0.1, 0.2, 0.3])
+    np.testing.assert_allclose(gradient(copy.deepcopy(model).to(device)), gradient(model), rtol=1e-7)
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"kernel": "rbf", "relation": tm.Temporal(3)}, {"sparse": True}], ids=["default", "own", "sparse"]
+)
+def test_multitask_regressor(device, tmp_path, options):
+    options = dict(options)
+    is_sparse = options.pop("sparse", False)
+
+    def fit(model, to):
+        y = np.where(np.arange(60) == 7, 30, Y)
+        return model.fit(sparse.csr_array(X) if is_sparse else to(X), to(y), to(TASK), sample_weight=to(1 + TASK))
+
+    def ask(model, to):
+        new = sparse.csr_array(X / 2) if is_sparse else to(X / 2)
+        return model.predict(new), model.predict_std(new, 1), *model.predict_interval(new, to(TASK))
+
+    model = check(device, tmp_path, lambda: tm.MultiTaskRegressor(**copy.deepcopy(options)), fit, ask, 1e-3)
+    assert str(model.report())
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        *("OffsetTransfer", "CDMTransfer", "SeriesTransfer", "MultiSourceTransfer", "TransferRegressor"),
+        *("TargetOnly", "SourceOnly", "Pooled", "KMM", "WDA", "OptDA"),
+    ],
+)
+def test_transfer(device, tmp_path, name):
+    def fit(model, to):
+        return model.fit(*map(to, (X[SOURCE], Y[SOURCE], X[TARGET], Y[TARGET], TASK[SOURCE], X / 3)))
+
+    def ask(model, to):
+        if name != "TransferRegressor":
+            return [model.predict(to(X / 2))]
+        assert str(model.report())
+        return model.predict(to(X / 2)), *model.predict_interval(to(X / 2))
+
+    check(device, tmp_path, getattr(tm if name in tm.__all__ else baselines, name), fit, ask, 1e-3)
+
+
+def test_transfer_from_a_network_on_the_device(device):
+    network = torch.nn.Linear(2, 1)
+    with torch.no_grad():
+        network.weight.fill_(1), network.bias.zero_()
+    model = tm.TransferRegressor(source_model=network).to(device).fit_target(X[:8], 2 * X[:8].sum(1))
+    assert model.predict(X).device == device
+    np.testing.assert_allclose(model.predict(X).cpu(), 2 * X.sum(1), atol=0.05)
+
+
+@pytest.mark.parametrize("adapter", [MultiTaskRegressor, partial(TransferRegressor, target=0)])
+def test_scikit_learn_adapter(device, adapter):
+    table = np.c_[X, TASK]
+    model = adapter(-1, device=str(device)).fit(table, Y)
+    assert model.module_.device == device
+    assert model.score(table, Y) > 0.9

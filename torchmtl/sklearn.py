@@ -1,0 +1,207 @@
+"""scikit-learn adapters for the two regressors, with the task as a column of X."""
+
+from __future__ import annotations
+
+from numbers import Integral
+from typing import Any, Self
+
+import numpy as np
+import torch
+
+import torchmtl
+from torchmtl.data.arrays import as_array, comes_from, is_frame, is_sparse
+from torchmtl.data.labels import Labels
+from torchmtl.data.names import find_columns
+from torchmtl.data.targets import as_vector, count_rows, take
+
+try:
+    from sklearn.base import BaseEstimator, RegressorMixin
+    from sklearn.utils import Tags, check_array, column_or_1d
+    from sklearn.utils.validation import check_is_fitted, validate_data
+except ImportError as error:
+    raise ImportError('torchmtl.sklearn needs scikit-learn 1.6 or later: pip install "scikit-learn>=1.6"') from error
+
+
+class _Adapter(RegressorMixin, BaseEstimator):
+    """Splits the task column off X, and returns NumPy arrays. The fitted torchmtl estimator is `module_`."""
+
+    task_column: str | int | None
+    module_: Any
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = tags.input_tags.allow_nan = True
+        return tags
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "module_")
+
+    def _split(self, X: Any, *, reset: bool) -> tuple[Any, Any]:
+        """The features and the task labels. A frame stays a frame, so that its text and dates are encoded."""
+        if not reset:
+            check_is_fitted(self)
+        if not is_frame(X):
+            X = X if is_sparse(X) else as_array(X, "X")
+            X = check_array(X, accept_sparse="csr", dtype=None, ensure_all_finite=False, estimator=self)
+        validate_data(self, X, reset=reset, skip_check_array=True)
+        task = None
+        if self.task_column is not None:
+            at = self._position(X)
+            cells = X.iloc if comes_from(X, "pandas") else X
+            task = X[:, [at]].toarray()[:, 0] if is_sparse(X) else cells[:, at]
+            X = cells[:, [other for other in range(X.shape[1]) if other != at]]
+        if not is_frame(X):
+            X = check_array(X, accept_sparse="csr", dtype=np.float64, ensure_all_finite="allow-nan", estimator=self)
+        return X, task
+
+    def _position(self, X: Any) -> int:
+        column, width = self.task_column, X.shape[1]
+        if isinstance(column, str):
+            if is_frame(X):
+                names = [str(name) for name in X.columns]
+                return names.index(find_columns([column], names, "X")[0])
+            if column in getattr(self, "feature_names_in_", ()):
+                return list(self.feature_names_in_).index(column)
+            raise ValueError(
+                f"task_column is {column!r}, but X has no column names. Give the column's position, or pass a frame; "
+                "in a Pipeline, call set_output(transform='pandas')."
+            )
+        if not isinstance(column, Integral) or not -width <= int(column) < width:
+            raise ValueError(f"task_column must be a name or a position among X's {width} columns, got {column!r}.")
+        return int(column) % width
+
+    def _labels(self, y: Any) -> np.ndarray:
+        if y is None:
+            raise ValueError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
+        return check_array(y, ensure_2d=False, dtype=np.float64, ensure_all_finite="allow-nan", input_name="y")
+
+    def _ask(self, method: str, X: Any, **options: Any) -> Any:
+        raise NotImplementedError
+
+    @torch.no_grad()
+    def predict(self, X: Any, return_std: bool = False) -> Any:
+        """Predictions and, with `return_std`, the standard deviations of new labels about them."""
+        mean = self._ask("predict", X).cpu().numpy()
+        return (mean, self._ask("predict_std", X).cpu().numpy()) if return_std else mean
+
+    @torch.no_grad()
+    def predict_interval(self, X: Any, coverage: float = 0.9) -> tuple[np.ndarray, np.ndarray]:
+        """The lower and upper ends of an interval for a new label at each row."""
+        lower, upper = self._ask("predict_interval", X, coverage=coverage)
+        return lower.cpu().numpy(), upper.cpu().numpy()
+
+
+class MultiTaskRegressor(_Adapter):
+    """`torchmtl.MultiTaskRegressor` as a scikit-learn regressor.
+
+    Args:
+        task_column: The name or position of the column of X that holds the task labels. With None, y is one task, or
+            has a column per task.
+        kernel, relation, solver, unknown_task, keep_columns: As in `torchmtl.MultiTaskRegressor`.
+        device: Where to compute.
+    """
+
+    def __init__(
+        self,
+        task_column: str | int | None = None,
+        *,
+        kernel: Any = None,
+        relation: Any = None,
+        solver: str = "auto",
+        unknown_task: str = "error",
+        keep_columns: bool = False,
+        device: str = "cpu",
+    ) -> None:
+        self.task_column, self.kernel, self.relation, self.solver = task_column, kernel, relation, solver
+        self.unknown_task, self.keep_columns, self.device = unknown_task, keep_columns, device
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = self.task_column is None
+        return tags
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Tune and solve. Rows whose label is NaN are left out."""
+        labels, (features, task) = self._labels(y), self._split(X, reset=True)
+        options = {k: v for k, v in self.get_params(deep=False).items() if k not in ("task_column", "device")}
+        module = torchmtl.MultiTaskRegressor(**options).to(self.device)
+        self.module_ = module.fit(features, y if is_frame(y) else labels, task, sample_weight=sample_weight)
+        return self
+
+    def _ask(self, method: str, X: Any, **options: Any) -> Any:
+        features, task = self._split(X, reset=False)
+        return getattr(self.module_, method)(features, task, **options)
+
+
+class TransferRegressor(_Adapter):
+    """`torchmtl.TransferRegressor` as a scikit-learn regressor, on one table of source and target rows.
+
+    A source's rows are predicted by that source's own fit. To score the target alone, keep them out of the test folds
+    with `PredefinedSplit`. With neither source rows nor a `source_model`, it learns from the target's rows alone.
+
+    Args:
+        task_column: The name or position of the column of X that says where each row is from. With None, every row is
+            the target's.
+        target: The label of the target's rows in that column. Every other label is a source.
+        source_model, solver: As in `torchmtl.TransferRegressor`. `clone` leaves `source_model` fitted.
+        device: Where to compute.
+
+    Attributes:
+        sources_: The labels of the sources that had rows.
+    """
+
+    def __init__(
+        self,
+        task_column: str | int | None = None,
+        target: str | int | None = None,
+        *,
+        source_model: Any = None,
+        solver: str = "auto",
+        device: str = "cpu",
+    ) -> None:
+        self.task_column, self.target = task_column, target
+        self.source_model, self.solver, self.device = source_model, solver, device
+
+    def __sklearn_clone__(self) -> Self:
+        return super().__sklearn_clone__().set_params(source_model=self.source_model)
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Fit the sources, then the target. Rows whose label is NaN are left out."""
+        if (self.task_column is None) != (self.target is None):
+            raise ValueError("Give task_column and target together: the column of labels, and the target's label.")
+        y, (X, task) = column_or_1d(self._labels(y), warn=True), self._split(X, reset=True)
+        count = count_rows(X)
+        y = as_vector(y, count, "y")
+        weight = torch.ones_like(y) if sample_weight is None else as_vector(sample_weight, count, "sample_weight").cpu()
+        is_target = torch.ones_like(y, dtype=torch.bool)
+        if task is not None:
+            labels = Labels.infer(task)
+            is_target = labels.encode(task, count) == labels.encode(self.target, 1)
+        own, other = is_target.nonzero()[:, 0], (~is_target).nonzero()[:, 0]
+        source_model = _no_source if self.source_model is None and not len(other) else self.source_model
+        module = torchmtl.TransferRegressor(source_model, solver=self.solver).to(self.device)
+        if len(other):
+            rows = take(X, other), y[other], take(X, own), y[own], take(task, other)
+            module.fit(*rows, sample_weight=weight[own], source_sample_weight=weight[other])
+        else:
+            module.fit_target(X, y, sample_weight=weight)
+        self.sources_ = list(module.source_weights_) if len(other) else []
+        self.module_ = module
+        return self
+
+    def _ask(self, method: str, X: Any, **options: Any) -> Any:
+        features, task = self._split(X, reset=False)
+        answer = getattr(self.module_, method)(features, **options)
+        if task is None:
+            return answer
+        side = Labels([self.target, *self.sources_]).encode(task, count_rows(features))  # type: ignore[list-item]
+        if not side.any():
+            return answer
+        if method != "predict":
+            raise ValueError(f"Error bars are for the target alone. Pass only the rows labelled {self.target!r}.")
+        every = torch.column_stack([answer, self.module_._fitted.sources.view(features).predictions])
+        return every.gather(1, side.to(every.device)[:, None])[:, 0]
+
+
+def _no_source(X: Any) -> np.ndarray:
+    return np.zeros(count_rows(X))
