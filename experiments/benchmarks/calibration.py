@@ -1,9 +1,10 @@
 """Print how honest the intervals and reports are on the reference cases, beside split-conformal intervals.
 
-    python experiments/benchmarks/calibration.py SHARED [--seeds 20] [--peer-seeds 5] [--cases NAME ...]
+    python experiments/benchmarks/calibration.py SHARED [--seeds 20] [--full-seeds 5] [--cases NAME ...]
 
-SHARED is the folder that holds `data/` and `reference/`. Scores are mean 90% interval scores over the peer's seeds,
-and lower is better. The peer is the best of several split-conformal recipes, chosen on the test rows.
+SHARED is the folder that holds `data/` and `reference/`. Coverage is the mean over all seeds, and the other figures
+are over the full seeds. Scores are 90% interval scores, and lower is better. The peer is the best of several
+split-conformal recipes, chosen on the test rows. Costs are medians of processor time, in fits.
 """
 
 from __future__ import annotations
@@ -39,22 +40,22 @@ def conformal(errors: np.ndarray) -> float:
     return np.sort(np.abs(errors))[min(math.ceil((len(errors) + 1) * COVERAGE), len(errors)) - 1]
 
 
-def ours(model: Any, fit: tuple[Any, ...], query: tuple[Any, ...], y: np.ndarray) -> dict[str, float]:
-    clock = [time.process_time()]
+def ours(model: Any, fit: tuple[Any, ...], query: tuple[Any, ...], y: np.ndarray, *, full: bool) -> dict[str, float]:
+    start = time.process_time()
     model.fit(*fit)
-    clock.append(time.process_time())
+    fitted = time.process_time()
     lower, upper = (end.numpy() for end in model.predict_interval(*query, coverage=COVERAGE))
-    clock.append(time.process_time())
+    cost = (time.process_time() - fitted) / (fitted - start)
+    found = {"coverage": np.mean((lower <= y) & (y <= upper)), "intervals/fit": cost}
+    if not full:
+        return found
     report = model.report()
-    fitting, intervals, reporting = np.diff([*clock, time.process_time()])
-    return {
-        "coverage": np.mean((lower <= y) & (y <= upper)),
-        "score": score(lower, upper, y),
+    return found | {
+        "report/fit": (time.process_time() - fitted) / (fitted - start),  # with the calibration, which it needs
         "estimated RMSE": report.overall.estimated_rmse,
         "test RMSE": np.sqrt(np.mean((model.predict(*query).numpy() - y) ** 2)),
-        "helped": report.verdict == "helped",
-        "interval/fit": intervals / fitting,
-        "report/fit": reporting / fitting,
+        "helped": float(report.verdict == "helped"),
+        "score": score(lower, upper, y),
     }
 
 
@@ -88,38 +89,39 @@ def transfer_peer(peers: Any, source: Any, target: Any, test: Any) -> dict[str, 
     return scores
 
 
-def one_run(shared: Path, name: str, seed: int, *, with_peer: bool) -> dict[str, float]:
+def one_run(shared: Path, name: str, seed: int, *, full: bool) -> dict[str, float]:
     cases, peers = import_module("cases"), import_module("peers")
     if name in cases.MULTI_TASK:
         data, per_task = cases.MULTI_TASK[name]
         train, test = cases.split(data(), per_task, seed)
         known = pd.read_csv(shared / "reference/multitask_peers.csv").query("case == @name")
         best = getattr(peers, known.sort_values("rmse")["method"].iloc[0])
-        rival = multi_task_peer(best, train, test) if with_peer else {}
-        return ours(tm.MultiTaskRegressor(), train, (test.X, test.task), test.y) | rival
+        rival = multi_task_peer(best, train, test) if full else {}
+        return ours(tm.MultiTaskRegressor(), train, (test.X, test.task), test.y, full=full) | rival
     data, *pair = cases.TRANSFER[name]
     source, target, test = cases.transfer_split(data(), *pair, LABELS, seed)
-    rival = transfer_peer(peers, source, target, test) if with_peer else {}
-    return ours(tm.TransferRegressor(), (source.X, source.y, target.X, target.y), (test.X,), test.y) | rival
+    rival = transfer_peer(peers, source, target, test) if full else {}
+    return ours(tm.TransferRegressor(), (source.X, source.y, target.X, target.y), (test.X,), test.y, full=full) | rival
 
 
 def summary(runs: pd.DataFrame) -> dict[str, float]:
-    rivals, costs = runs.filter(like="peer").dropna(), runs.filter(like="/fit")
-    scores = {"score": runs["score"][rivals.index].mean(), "peer score": rivals.mean().min()} if rivals.size else {}
-    return {**runs.drop(columns=[*rivals, *costs]).mean(), **scores, **costs.median()}
+    rivals, costs = runs.filter(like="peer"), runs.filter(like="/fit")
+    return {**runs.drop(columns=[*rivals, *costs]).mean(), "peer score": rivals.mean().min(), **costs.median()}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("shared", type=Path)
     parser.add_argument("--seeds", type=int, default=20)
-    parser.add_argument("--peer-seeds", type=int, default=5, help="how many of the seeds also run the slow peers")
+    parser.add_argument(
+        "--full-seeds", type=int, default=5, help="how many of the seeds also run the report and the peers"
+    )
     parser.add_argument("--cases", nargs="+", help="by default, every multi-task and transfer case")
     options = parser.parse_args()
     sys.path.insert(0, str(options.shared / "reference"))
     cases = import_module("cases")
     for name in options.cases or [*cases.MULTI_TASK, *cases.TRANSFER]:
-        runs = [one_run(options.shared, name, s, with_peer=s < options.peer_seeds) for s in range(options.seeds)]
+        runs = [one_run(options.shared, name, s, full=s < options.full_seeds) for s in range(options.seeds)]
         values = ", ".join(f"{key} {value:.3f}" for key, value in summary(pd.DataFrame(runs)).items())
         print(f"{name}: {values}", flush=True)
 

@@ -40,9 +40,8 @@ def test_tuning_on_few_labels_does_not_narrow_the_intervals(rows, tasks, feature
 
 def test_error_bars_match_the_errors_and_grow_away_from_the_data(model):
     X, y, task = related_tasks(500, 3, seed=1)
-    assert ((y - model.predict(X, task).numpy()) / model.predict_std(X, task).numpy()).std() == pytest.approx(
-        1, abs=0.2
-    )
+    scores = (torch.tensor(y) - model.predict(X, task)) / model.predict_std(X, task)
+    assert 0.7 < scores.std() < 1.3  # 90 labels tell the scale to about 10%
     lower, upper = model.predict_interval([[0, 0], [9, 9]])
     assert lower.shape == (2, 3) and (upper - lower)[1].min() > 3 * (upper - lower)[0].max()
     torch.testing.assert_close((lower + upper) / 2, model.predict([[0, 0], [9, 9]]))

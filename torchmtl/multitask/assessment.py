@@ -13,11 +13,10 @@ from torchmtl.data.groups import group_ids, named_groups
 from torchmtl.data.names import listing
 from torchmtl.kernels.covariance import Covariance, TaskMatrix, Term
 from torchmtl.kernels.inputs import dense_part
-from torchmtl.multitask.calibration import RETUNE_ROWS
 from torchmtl.multitask.curves import fitted_curves
 from torchmtl.multitask.holdout import FOLDS, Plan, Scaled
+from torchmtl.multitask.retuning import RETUNE_ROWS, retune
 from torchmtl.multitask.sample import Sample
-from torchmtl.multitask.tuning import Tuner
 from torchmtl.report import BoundsTable, Correlations, Report, Residuals
 from torchmtl.solvers.merge import MergedPosterior, equal_rows
 from torchmtl.solvers.posterior import Posterior, Problem
@@ -39,25 +38,24 @@ def regressor_report(model: MultiTaskRegressor, groups: Any, feature: str | int 
     sample, posterior, task = solution.sample, solution.posterior, solution.sample.points.task
     ids, unit = _groups(model, groups)
     plan, curves = Plan.of(posterior, ids, model.solver), fitted_curves(model, feature)
-    trusted = replace(sample, weight=sample.weight * solution.trust)
     own = Scaled(posterior.problem, solution.tuned.scale[task])
 
     def learn(rows: Tensor, *, share: bool) -> Scaled:
-        tuned = Tuner(fitted.scaler.smooth, model._templates(), share=share).tune(trusted[rows])
-        return Scaled(tuned.problem(sample.points, sample.y, trusted.weight), tuned.scale[task])
+        tuned = retune(model, rows, share=share)
+        return Scaled(tuned.problem(sample.points, sample.y, sample.weight * solution.trust), tuned.scale[task])
 
-    retune = len(sample.groups.first) <= RETUNE_ROWS and bool(plan.fold.any())
-    held_out = alone = plan.retuned(partial(learn, share=True)) if retune else plan.fixed(own, posterior)
+    again = len(sample.groups.first) <= RETUNE_ROWS and bool(plan.fold.any())
+    held_out = alone = plan.retuned(partial(learn, share=True)) if again else plan.fixed(own, posterior)
     if (task != task[0]).any():
         unshared = partial(learn, share=False)
-        alone = plan.retuned(unshared) if retune else plan.fixed(unshared(torch.arange(len(task), device=task.device)))
+        alone = plan.retuned(unshared) if again else plan.fixed(unshared(torch.arange(len(task), device=task.device)))
     residuals = Residuals(sample.y, sample.y - solution.mean(sample.points), held_out, alone, sample.weight, plan.ids)
     return Report.of_tasks(
         residuals,
         task,
         names,
         model.bounds(),
-        method=_method(plan, unit, ", with the model tuned again without it" if retune else ""),
+        method=_method(plan, unit, ", with the model tuned again without it" if again else ""),
         correlations=_correlations(model.task_correlation_, names, task) if len(names) <= MOST_TASKS else None,
         curves=curves,
         notes=[*_notes(posterior, model.missing_labels_, names), *_data_notes(model)],

@@ -2,25 +2,21 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
 
 from torchmtl.kernels.covariance import Points
-from torchmtl.multitask.evidence import DefaultEvidence, Evidence
 from torchmtl.multitask.fitting import Solution, condition
-from torchmtl.multitask.holdout import Plan, independent_labels, leave_one_out
-from torchmtl.multitask.subsample import WHOLE
-from torchmtl.multitask.tuning import Tuner
+from torchmtl.multitask.holdout import Plan, independent_labels
+from torchmtl.multitask.retuning import RETUNE_ROWS, retune
 from torchmtl.risk.intervals import FEWEST_TO_RANK, interval_multiplier, std_multiplier
-from torchmtl.training.newton import Newton
 
 if TYPE_CHECKING:
     from torchmtl.multitask.regressor import MultiTaskRegressor
 
-RETUNE_ROWS = 2 * WHOLE  # distinct rows; with more, tuning has too few parameters to flatter their residuals
 ENOUGH_ROWS = 400  # in one half, for the other not to be needed
 MOST_WIDENING = 2.0  # a model tuned on two or three labels can be off by any factor
 
@@ -60,8 +56,8 @@ class Calibration:
 
 
 def _scores(solution: Solution) -> Tensor:
-    residual, variance = leave_one_out(solution.posterior)
-    return residual / (variance + solution.tuned.model.noise[solution.sample.points.task]).sqrt()
+    residual, variance = solution.leave_one_out()
+    return residual / variance.sqrt()
 
 
 def _widening(model: MultiTaskRegressor, scores: Tensor, labels: Tensor) -> float:
@@ -71,41 +67,15 @@ def _widening(model: MultiTaskRegressor, scores: Tensor, labels: Tensor) -> floa
     if it is new, and p/n too poor under a tuning on the other half. So new rows lie two thirds of the way from the
     first to the last, both of which can be measured.
     """
-    solution, smooth = model._fitted.solution, model._fitted.scaler.smooth
+    solution = model._fitted.solution
     if len(labels) < 2 or len(solution.sample.groups.first) > RETUNE_ROWS:
         return 1.0
     half = Plan.of(solution.posterior, None, model.solver, folds=2).fold
-    trusted = replace(solution.sample, weight=solution.sample.weight * solution.trust)
     seen = unseen = 0.0
     for side in range(1 if len(labels) >= 2 * ENOUGH_ROWS else 2):
-        tuned = _PlainTuner(smooth, model._templates()).tune(trusted[(half != side).nonzero()[:, 0]])
+        tuned = retune(model, (half != side).nonzero()[:, 0])
         rows = labels[half[labels] == side]
         trust = solution.trust[rows].sqrt()  # gross errors are large either way, and would hide the difference
         seen += float(trust @ scores[rows].abs())
         unseen += float(trust @ _scores(condition(tuned, solution.sample, solution.trust, model.solver))[rows].abs())
     return min((unseen / seen) ** (2 / 3), MOST_WIDENING) if unseen > seen > 0 else 1.0
-
-
-class _PlainTuner(Tuner):
-    """Takes the steps in a plain loop, since predicting must not import Lightning."""
-
-    def _descend(self, evidence: Evidence, steps: int) -> None:
-        free, start = [p for p in evidence.parameters() if p.requires_grad], evidence().item()
-
-        @torch.enable_grad()
-        def closure() -> Tensor:
-            evidence.zero_grad()
-            if not (loss := evidence()).isfinite():  # line searches recover from a finite penalty only
-                return torch.full_like(loss, start + abs(start) + 1)
-            loss.backward()
-            return loss.detach()
-
-        if not isinstance(evidence, DefaultEvidence):
-            torch.optim.LBFGS(free, max_iter=steps, tolerance_change=1e-3, line_search_fn="strong_wolfe").step(closure)
-            return
-        gain = max(0.5, 0.002 * sum(map(len, evidence.blocks)))
-        newton = Newton(free, value=evidence, curvature=evidence.curvature, tolerance=gain)
-        for _ in range(steps):
-            newton.step(closure)
-            if newton.converged:
-                break
