@@ -75,7 +75,8 @@ class Tuner:
         members = members[(counts[members] >= MEMBER_ROWS) & several].sort().values
         log_scale = scale.log() - scale[counts > 0].log().mean()
         log_scale *= log_scale.abs() > 1e-9
-        variance = torch.cat([dense_part(block.points.x) for block in blocks]).var(0, correction=0)
+        dense = torch.cat([dense_part(block.points.x) for block in blocks])
+        variance = dense.var(0, correction=0) if dense.shape[1] else dense[0]  # torch warns if there are no columns
         sparse = variance.new_zeros(int(isinstance(blocks[0].points.x, SparseRows)))
         scales, slopes = (  # both give the rows a total variance of 1
             None
