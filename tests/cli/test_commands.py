@@ -1,3 +1,4 @@
+import errno
 import io
 import json
 import shutil
@@ -175,3 +176,16 @@ def test_only_the_first_rank_writes_and_prints(fitted, tmp_path, monkeypatch, ca
     monkeypatch.setenv("RANK", "1")
     assert run("fit", fitted / "table.csv", "--target", "y", "--task", "site", "--out", tmp_path / "out") == 0
     assert not list(tmp_path.iterdir()) and capsys.readouterr() == ("", "")
+
+
+@pytest.mark.filterwarnings("error::pytest.PytestUnhandledThreadExceptionWarning")
+def test_a_full_disk_gets_one_message_and_leaves_the_folder_whole(fitted, capsys, monkeypatch):
+    def write(self, data):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr("tensorboard.summary.writer.record_writer.RecordWriter.write", write)
+    before = {path: path.read_bytes() for path in fitted.rglob("*") if path.is_file()}
+    assert run("fit", fitted / "table.csv", "--target", "x", "--task", "site", "--out", fitted / "out") == 1
+    (line,) = capsys.readouterr().err.splitlines()
+    assert "No space left on device" in line
+    assert {path: path.read_bytes() for path in fitted.rglob("*") if path.is_file()} == before

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import shlex
 import textwrap
+import threading
 from argparse import Namespace
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -26,7 +28,8 @@ def fit(options: Namespace) -> None:
     """Fit a `MultiTaskRegressor` and write its folder."""
     folder.check_usable(Path(options.out))
     rows = read_training(options)
-    model = _estimator(torchmtl.MultiTaskRegressor, options)
+    # Identifiers have been set aside already, and any that are left were asked for.
+    model = torchmtl.MultiTaskRegressor(solver=options.solver, keep_columns=True).to(usable_device(options.device))
 
     def train(logger: Any) -> Report:
         model.fit(rows.X, rows.y, rows.task, sample_weight=rows.weight, logger=logger)
@@ -40,7 +43,7 @@ def transfer(options: Namespace) -> None:
     folder.check_usable(Path(options.out))
     rows = read_training(options)
     rows.layout.to = to = _target_task(rows, options.to)
-    model = _estimator(torchmtl.TransferRegressor, options)
+    model = torchmtl.TransferRegressor(solver=options.solver).to(usable_device(options.device))
     target, source = (rows.task == to).to_numpy(), (rows.task != to).to_numpy()
 
     def train(logger: Any) -> Report:
@@ -48,7 +51,7 @@ def transfer(options: Namespace) -> None:
         weight |= {} if rows.weight is None else {"source_sample_weight": rows.weight[source]}
         sides = rows.X[source], rows.y[source], rows.X[target], rows.y[target]
         model.fit(*sides, source=rows.task[source], logger=logger, **weight)
-        return model.report(groups=None if rows.groups is None else rows.groups[target])
+        return model.report(groups=None if rows.groups is None else rows.groups[target], name=to)
 
     _run(model, train, rows, options)
 
@@ -65,11 +68,6 @@ def _target_task(rows: Training, label: str) -> str:
     return to
 
 
-def _estimator(kind: Any, options: Namespace) -> Any:
-    """The estimator, told to use every column that it is given, since identifiers have been set aside already."""
-    return kind(solver=options.solver or "auto", keep_columns=True).to(usable_device(options.device))
-
-
 def _run(model: Any, train: Callable[[Any], Report], rows: Training, options: Namespace) -> None:
     if not is_first_rank():
         train(None)
@@ -80,7 +78,7 @@ def _run(model: Any, train: Callable[[Any], Report], rows: Training, options: Na
     out = Path(options.out)
     columns = _describe_columns(rows)
     print(columns, flush=True)
-    with folder.replacing_folder(out) as draft:
+    with _explaining_write_errors(out), folder.replacing_folder(out) as draft:
         logger = as_logger(draft / folder.EVENTS)
         assert logger is not None
         try:
@@ -100,6 +98,19 @@ def _run(model: Any, train: Callable[[Any], Report], rows: Training, options: Na
         for name, text in texts.items():
             (draft / name).write_text(text, "utf-8")
     print(f"{report}\n\n{_describe_folder(out)}")
+
+
+@contextmanager
+def _explaining_write_errors(out: Path) -> Iterator[None]:
+    """TensorBoard's thread prints a traceback on a full disk, though it also raises the error in this one."""
+    before = threading.excepthook
+    threading.excepthook = lambda failure: None if issubclass(failure.exc_type, OSError) else before(failure)
+    try:
+        yield
+    except OSError as error:
+        raise OSError(f"Could not write {out}: {error.strerror or error}. Any earlier run in it is whole.") from error
+    finally:
+        threading.excepthook = before
 
 
 def _describe_columns(rows: Training) -> str:

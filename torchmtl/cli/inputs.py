@@ -14,7 +14,7 @@ import pandas as pd
 
 from torchmtl.data import reading
 from torchmtl.data.cells import Conventions
-from torchmtl.data.frames import why_ignored
+from torchmtl.data.frames import is_free_text, why_ignored
 from torchmtl.data.names import find_columns, listing, simplified
 from torchmtl.data.tables import Table, read_table
 
@@ -25,7 +25,7 @@ class Layout:
 
     Attributes:
         kinds: How to read each feature column.
-        levels: The labels of each feature column that has a few.
+        levels: The labels of each feature column of categories.
         task: The task column, or None if each file is a task.
         tasks: The task labels.
         to: The target task of a transfer.
@@ -106,15 +106,12 @@ def read_training(options: Namespace) -> Training:
     y, weight = frame[roles["target"]], frame.get(roles.get("weight"))
     _check_labels(y, weight)
     for name, kind in (numbers | kinds).items():
-        if kind == "words":
-            reading.refuse_respelt_labels(frame[name])
-        elif kind == "number" and not options.missing:
+        if kind == "number" and not options.missing:
             reading.refuse_sentinels(frame[name])
-    words = [frame[name].dropna() for name, kind in kinds.items() if kind == "words"]
-    levels = {str(column.name): sorted(column.unique()) for column in words if reading.has_few_labels(column)}
+    levels = _category_levels(frame[[name for name, kind in kinds.items() if kind == "words"]])
     stated = {name: getattr(options, name) for name in ("missing", "decimal", "dates")}
     layout = Layout(kinds, levels, roles.get("task"), sorted(task.unique()), None, stated)
-    groups = read_labels(tables, options.groups) if options.groups else None
+    groups = _read_groups(tables, options, exact) if options.groups else None
     return Training(X[list(kinds)], y, task, weight, groups, ignored, layout)
 
 
@@ -125,6 +122,30 @@ def _read_tasks(tables: Sequence[Table], name: str | None, exact: set[str]) -> p
     if name is not None and name not in exact:
         reading.refuse_respelt_labels(task)
     return task
+
+
+def _category_levels(words: pd.DataFrame) -> dict[str, list[str]]:
+    levels = {}
+    for name, column in words.items():
+        if not is_free_text(distinct := sorted(column.dropna().unique()), column.count()):
+            reading.refuse_respelt_labels(column)
+            levels[name] = distinct
+    return levels
+
+
+def _read_groups(tables: Sequence[Table], options: Namespace, exact: set[str]) -> pd.Series:
+    """Numbers and times keep their kind, so that a report can hold out stretches of them."""
+    name = str(tables[0].column(options.groups).name)
+    groups = read_labels(tables, name)
+    if groups.nunique() < 2:
+        raise ValueError(f"Column {name!r} has the same value on every row, but --groups needs two groups or more.")
+    kinds = {name: "words"} if name in exact else reading.infer_kinds(tables, [name], options.missing)
+    if kinds[name] == "words":
+        return groups.astype("category")
+    groups = reading.to_frame(tables, kinds, conventions(options))[name]
+    if groups.isna().any():
+        raise ValueError(f"{reading.place(groups, groups.isna())} is missing. Give every row a group.")
+    return groups
 
 
 def _choose_features(

@@ -52,7 +52,7 @@ _FIT = [
     Option("categorical", "COL", "columns of labels, taken exactly as written even if they are digits", many=True),
     Option("weight", "COL", "a column of row weights"),
     Option("groups", "COL", "estimate errors by holding out whole groups of this column, such as months"),
-    Option("solver", "NAME", "the solver (default: chosen from the data)"),
+    Option("solver", "NAME", "the solver (default: auto, which chooses from the data)", default="auto"),
     _DEVICE,
     *_READING,
 ]
@@ -111,7 +111,7 @@ def parse(arguments: Sequence[str] | None) -> tuple[str, argparse.Namespace]:
     given = vars(_parser().parse_args(arguments))
     command = given["command"]
     options = {option.name: option for option in COMMANDS[command][1]}
-    values = {name: [] if option.many else option.default for name, option in options.items()}
+    values: dict[str, Any] = {name: [] if option.many else option.default for name, option in options.items()}
     if given["config"]:
         values |= _read_config(Path(given["config"]), options)
     values |= {name: given[name] for name in options if given[name] not in (None, [])}

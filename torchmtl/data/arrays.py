@@ -29,7 +29,7 @@ def as_array(values: Any, name: str) -> np.ndarray:
     if isinstance(values, Tensor):
         return values.detach().cpu().numpy()
     if isinstance(values, np.ma.MaskedArray):
-        return values.astype(np.float64).filled(np.nan)
+        return np.ma.filled(values.astype(np.float64), np.nan)
     try:
         array = np.asarray(values)
     except ValueError:

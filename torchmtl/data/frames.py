@@ -57,13 +57,13 @@ def infer_field(column: pd.Series, *, keep_all: bool) -> Field | str:
     if kind == "number":
         return {"name": name, "kind": kind, "outputs": [name]}
     if kind in ("date", "time"):
-        zone = getattr(column.dtype, "tz", None)
-        field: Field = {"name": name, "kind": kind, "zone": zone and str(zone)}
+        zone = str(getattr(column.dtype, "tz", None) or "")  # A name, but a call like "tzfile(...)" for dateutil's.
+        field: Field = {"name": name, "kind": kind, "zone": "" if "(" in zone else zone}
         cycles = _cycles(_days(column, field), kind)
         parts = [f"{name} ({wave} of {cycle})" for cycle in cycles for wave in ("sin", "cos")]
         return field | {"cycles": cycles, "outputs": [name, *parts]}
     levels = sorted(set(_levels(column)[1]))
-    if kind == "words" and _is_text(levels, column.count()):
+    if kind == "words" and is_free_text(levels, column.count()):
         return {"name": name, "kind": "text", "outputs": [], "bag": BagOfWords.infer(column.tolist()).state()}
     outputs = [f"{name}={level}" for level in levels] if len(levels) <= MAX_DENSE_LEVELS else []
     return {"name": name, "kind": "category", "outputs": outputs, "levels": levels}
@@ -81,7 +81,7 @@ def why_ignored(column: pd.Series, *, keep_all: bool = False) -> str | None:
     if is_named_identifier(name):
         return "an identifier"
     levels = sorted(set(_levels(column)[1]))
-    if len(levels) >= max(10, 0.9 * column.count()) and not _is_text(levels, column.count()):
+    if len(levels) >= max(10, 0.9 * column.count()) and not is_free_text(levels, column.count()):
         return "an identifier: nearly every row has its own value"
     return None
 
@@ -104,7 +104,7 @@ def _read(column: pd.Series, kind: str) -> pd.Series:
     return cells.read(kind, Conventions(decimal=None if cells.has_commas else "."))
 
 
-def _is_text(levels: list[str], rows: int) -> bool:
+def is_free_text(levels: list[str], rows: int) -> bool:
     """Whether the distinct values are phrases, and too varied to be categories."""
     if len(levels) <= min(MAX_DENSE_LEVELS, rows / 2):
         return False

@@ -73,15 +73,8 @@ def _loosely(label: str) -> str:
     return re.sub(r"(?<=\d)\.0+$|\.$", "", unicodedata.normalize("NFKC", label).casefold())
 
 
-def has_few_labels(column: pd.Series) -> bool:
-    """Whether a column of words holds categories, rather than free text or identifiers."""
-    return column.nunique() <= max(50, column.count() / 2)
-
-
 def refuse_respelt_labels(column: pd.Series) -> None:
     """Raise if two labels differ only as "Paris", "paris" and "Paris." do: they may or may not be the same."""
-    if not has_few_labels(column):
-        return
     commonest: dict[str, str] = {}
     for label in column.value_counts().index:
         if (other := commonest.setdefault(_loosely(label), label)) != label:

@@ -60,7 +60,7 @@ def _read_text(data: bytes, encoding: str | None) -> Sheet:
         raise ValueError("its separator is unclear. Save it with commas, semicolons or tabs between the columns.")
     separator = getattr(dialect, "delimiter", "") or ","
     # Tab-separated files often have no quoting, and then a quotation mark is just text.
-    unquoted = separator == "\t" and dialect.quotechar != '"'
+    unquoted = separator == "\t" and getattr(dialect, "quotechar", "") != '"'
     lines.seek(0)
     quoting: Any = csv.QUOTE_NONE if unquoted else csv.QUOTE_MINIMAL
     rows: list[tuple[str, ...]] = []
