@@ -19,8 +19,9 @@ from torchmtl.report.records import Curve, Curves, spread_sample
 from torchmtl.risk.intervals import interval_multiplier
 from torchmtl.risk.verdict import FEWEST_TO_COMPARE, NEGLIGIBLE
 from torchmtl.transfer.averaging import Average, Evidence
-from torchmtl.transfer.sources import OurSources, View
+from torchmtl.transfer.sources import OurSources
 from torchmtl.transfer.target import Target
+from torchmtl.transfer.view import View
 
 if TYPE_CHECKING:
     from torchmtl.transfer.regressor import TransferRegressor

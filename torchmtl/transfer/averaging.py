@@ -12,11 +12,14 @@ from torch import Tensor
 
 from torchmtl.solvers.linalg import cholesky, cholesky_solve, inverse_diagonal
 from torchmtl.transfer import components as c
-from torchmtl.transfer.components import Components, Scaling, standardised
+from torchmtl.transfer.components import Components, Scaling
 from torchmtl.transfer.domains import Sample
-from torchmtl.transfer.members import FLAT, Members, prior_members
-from torchmtl.transfer.sources import Profile, View
+from torchmtl.transfer.members import FLAT, Members, from_draws, neighbours, prior_sample
+from torchmtl.transfer.view import Profile, View
 
+MEMBERS = ((12, 2048), (24, 1024), (40, 512), (100, 256))  # for up to so many labels, so many members
+FEWEST_MEMBERS = 128
+ENOUGH_MEMBERS, REFINEMENTS = 6, 3  # with a smaller effective sample, members are added up to so many times
 NEGLIGIBLE = 1e-6  # a set of sources with less weight than this is left out of predictions
 CLOSE_FREEDOM, FREE_FREEDOM = 4.0, 0.5  # of the prior on σ², which is about 1, for close members and for the others
 LEVEL_RANGE = 10.0  # in deviations of the labels: the range over which an unknown level is uniform
@@ -33,6 +36,7 @@ class Batch(NamedTuple):
         freedom, scatter: σ² has an inverse-gamma posterior, that of scatter/χ²(freedom).
     """
 
+    log_prior: Tensor
     log_weight: Tensor
     covariances: Tensor
     slope: Tensor
@@ -74,17 +78,36 @@ class Evidence:
 
     def batches(self, *, held_out: bool = False) -> list[Batch]:
         components, sets, n = self.components(self.view, self.view), self.source_sets, len(self.rows)
-        count = 2048 if n <= 16 else 1024 if n <= 40 else 256 if n <= 100 else 128
+        count = next((count for most, count in MEMBERS if n <= most), FEWEST_MEMBERS)
         shares = [1.0] if len(sets) == 1 else [0.5 / (len(sets) - 1)] * (len(sets) - 1) + [0.5]
-        batches = []
+        batches, draws = [], []
         for sources, share in zip(sets, shares, strict=True):
             size = min(max(2 ** math.ceil(math.log2(4 * count * share)), 32), count)
-            members = prior_members(size, self.alone, self.rows.y.device)
-            batch = self._condition(members, sources, components(sources), held_out)
-            batches.append(batch._replace(log_weight=batch.log_weight + math.log(share / size)))
+            drawn, members = prior_sample(size, self.alone, self.rows.y.device)
+            log_prior = drawn.new_full((size,), math.log(share / size))
+            batches.append(self._condition(members, log_prior, sources, components(sources), held_out))
+            draws.append(drawn)
+        best = int(torch.stack([batch.log_weight.logsumexp(0) for batch in batches]).argmax())
+        batches[best] = self._refined(batches[best], draws[best], sets[best], components(sets[best]), held_out)
         return batches
 
-    def _condition(self, members: Members, sources: list[int], grams: Tensor, held_out: bool) -> Batch:
+    def _refined(self, batch: Batch, draws: Tensor, sources: list[int], grams: Tensor, held_out: bool) -> Batch:
+        """While a few members hold all the weight, share the prior mass of the best with new ones around them."""
+        for seed in range(REFINEMENTS):
+            if 1 / batch.log_weight.softmax(0).square().sum() >= ENOUGH_MEMBERS:
+                break
+            parents, each = batch.log_weight.topk(4).indices, 24
+            moved, change = neighbours(draws[parents], each, seed)
+            for logs in (batch.log_prior, batch.log_weight):
+                logs[parents] -= math.log(each + 1)
+            log_prior = batch.log_prior[parents].repeat_interleave(each) + change
+            more = self._condition(from_draws(moved, self.alone), log_prior, sources, grams, held_out)
+            batch, draws = _joined([batch, more]), torch.cat([draws, moved])
+        return batch
+
+    def _condition(
+        self, members: Members, log_prior: Tensor, sources: list[int], grams: Tensor, held_out: bool
+    ) -> Batch:
         rows, n = self.rows, len(self.rows)
         level, unit, noise = (part[sources].quantile(0.5) for part in self.profile[:3])
         own = self._own_unit
@@ -92,7 +115,7 @@ class Evidence:
         noises = members.noise * (noise + 1e-3) ** members.noise_power + 1e-8
         covariances = torch.cat([members.amplitudes, noises[:, None]], 1) * scale[:, None]
         slope = members.slope * unit
-        gaps = rows.y - slope[:, None] * standardised(self.view, self.profile)[:, sources].mean(1)
+        gaps = rows.y - slope[:, None] * self.profile.standardised(self.view)[:, sources].mean(1)
         levels = torch.where(members.flat, rows.mean(gaps), level)
         gaps = gaps - levels[:, None]
         grams = torch.cat([grams, torch.diag(1 / rows.weight)[None]]).flatten(1)
@@ -107,7 +130,9 @@ class Evidence:
         evidence = _student(prior + count, scatter) - _student(prior, prior) - log_root - count / 2 * math.log(math.pi)
         # This replaces the wide normal prior of a flat level by the uniform one.
         evidence = evidence + members.flat * ((FLAT * scale).sqrt() / (LEVEL_RANGE * own)).log()
-        return Batch(evidence, covariances, slope, levels, alpha, precision, prior + count, scatter)
+        return Batch(
+            log_prior, log_prior + evidence, covariances, slope, levels, alpha, precision, prior + count, scatter
+        )
 
     @cached_property
     def _own_unit(self) -> Tensor:
@@ -117,13 +142,17 @@ class Evidence:
 
     def held_out(self) -> HeldOut:
         """Each fold weighs the members anew: without row i, a member's weight is its own over its density for y_i."""
-        members = Batch(*map(torch.cat, zip(*self.batches(held_out=True), strict=True)))
+        members = _joined(self.batches(held_out=True))
         residuals = members.alpha / members.precision
         freedom, scatter = members.freedom[:, None], members.scatter[:, None]
         rest = (scatter - members.alpha * residuals).clamp_min(1e-12 * scatter)
         log_density = _student(freedom, scatter) - _student(freedom - 1, rest) + members.precision.log() / 2
         weights = (members.log_weight[:, None] - log_density).softmax(0)
         return HeldOut((weights * residuals).sum(0), members.log_weight.logsumexp(0).item())
+
+
+def _joined(batches: list[Batch]) -> Batch:
+    return Batch(*map(torch.cat, zip(*batches, strict=True)))
 
 
 def _student(freedom: Tensor, scatter: Tensor) -> Tensor:
@@ -183,11 +212,11 @@ class Average:
             dual[first:].flatten() @ components(s)[first:].flatten(0, 1)
             for s, dual in zip(self.sets, self.duals, strict=True)
         )
-        return self.level + standardised(rows, evidence.profile) @ self.slopes + sum(parts)
+        return self.level + evidence.profile.standardised(rows) @ self.slopes + sum(parts)
 
     def source_slopes(self, evidence: Evidence) -> Tensor:
         """The posterior mean of the constant slope on each source's standardised prediction."""
-        slopes, columns = self.slopes.clone(), standardised(evidence.view, evidence.profile)
+        slopes, columns = self.slopes.clone(), evidence.profile.standardised(evidence.view)
         for sources, dual in zip(self.sets, self.duals, strict=True):
             mean = columns[:, sources].mean(1)
             shared = (dual[c.SLOPE] + dual[c.VARYING].sum(0)) @ mean

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -9,25 +10,27 @@ import torch
 from torch import Tensor
 
 from torchmtl.data.scaling import FeatureScaler
-from torchmtl.kernels.blend import BlendKernel
 from torchmtl.kernels.inputs import Inputs, SparseRows, as_inputs, dense_part
 from torchmtl.transfer.domains import Sample, as_columns, stack
 from torchmtl.transfer.similarity import unlabelled
-from torchmtl.transfer.sources import Profile, View
+from torchmtl.transfer.view import Profile, View
 
 SMOOTH_WIDTHS = (2.0, 1.0, 0.5, 0.25, 0.125)  # of RBF kernels, in units of the inputs' spread
 ROUGH_WIDTHS = (1.0, 0.3)  # of Matérn-3/2 kernels
 BORROWED_WIDTHS = (1.5, 0.5)  # of Matérn-3/2 kernels, with the features weighted as in the source
-
-# Positions in the list. Those from SLOPE on multiply or transform the source's prediction f.
-LEVEL, LINEAR, BORROWED_LINEAR = 0, 1, 2
-PLAIN = range(3, 10)
-BORROWED = range(10, 13)
-SLOPE, MIXTURE, LINK = 13, 14, 15
-VARYING = range(16, 18)
-COUNT = 18
-
+MOST_ADDITIVE = 32  # features; with more, a sum of one curve for each is not tried
 REFERENCE_WEIGHT = 5.0  # in target rows: how much the sources' inputs count in the scaling of features
+
+# Positions in the list. Those from SLOPE on are built from the source's prediction f.
+LEVEL, LINEAR, BORROWED_LINEAR = 0, 1, 2
+PLAIN = range(3, 11)  # smooth, rough and additive functions
+BORROWED = range(11, 14)  # the source's own kernel, and rough ones
+SLOPE = 14  # a multiple of f
+MIXTURE = 15  # a combination of several sources
+LINK = 16  # a smooth function of f
+DOUBT = 17  # the error of f, which is large where the source had no rows
+VARYING = range(18, 20)  # f times a linear or a smooth function
+COUNT = 20
 
 
 @dataclass(frozen=True)
@@ -52,7 +55,7 @@ class Scaling:
         # Only a shift between the two sides is taken out: a rare category stays as near as the scaler left it.
         total = weight @ torch.cat([ours, theirs]).square() / weight.sum()
         parts = max(total.sum().item() + isinstance(reference, SparseRows), 1)
-        gain = (total / within.clamp_min(1e-6 * total) / parts).sqrt()
+        gain = (total / within.clamp_min(1e-4 * total) / parts).sqrt()
         return cls(scaler.state(), centre, gain, parts**-0.5)
 
     def __call__(self, x: Inputs) -> Inputs:
@@ -62,90 +65,87 @@ class Scaling:
 
 
 class Pairs(NamedTuple):
-    """Inner products and squared distances between two sets of rows, or of each row with itself."""
+    """Inner products and squared distances."""
 
     inner: Tensor
     squared: Tensor
 
     @classmethod
-    def of(cls, a: Tensor, b: Tensor | None) -> Pairs:
-        norms = a.square().sum(1)
-        return (
-            cls.from_products(norms, None, None) if b is None else cls.from_products(norms, b.square().sum(1), a @ b.T)
-        )
-
-    @classmethod
-    def from_products(cls, left: Tensor, right: Tensor | None, inner: Tensor | None) -> Pairs:
-        if right is None or inner is None:
-            return cls(left, torch.zeros_like(left))
+    def of(cls, inner: Tensor, left: Tensor, right: Tensor) -> Pairs:
+        """From the inner products and each side's squared lengths."""
         return cls(inner, (left[:, None] + right - 2 * inner).clamp_min(0))
+
+    def plus(self, other: Pairs, inner: Tensor | float = 1.0, squared: Tensor | float = 1.0) -> Pairs:
+        return Pairs(self.inner + inner * other.inner, self.squared + squared * other.squared)
 
 
 class Components:
-    """The kernels between rows `a` and `b`, or between each row of `a` and itself, for any set of sources."""
+    """The kernels between rows `a` and `b` or, without `b`, between each row of `a` and itself.
 
-    def __init__(self, profile: Profile, scaling: Scaling, centre: View, a: View, b: View | None) -> None:
-        self.profile, self.a, self.b = profile, a, b
-        self.centres = [part.mean(0) for part in centre.scaled]
-        left, right = scaling(a.x), None if b is None else scaling(b.x)
-        dense = Pairs.of(dense_part(left), None if right is None else dense_part(right))
-        self.sparse = Pairs(*(torch.zeros_like(dense.inner),) * 2)
-        if isinstance(left, SparseRows):
-            other = (right.squared_norms(), left.inner(right)) if isinstance(right, SparseRows) else (None, None)
-            self.sparse = Pairs.from_products(left.squared_norms(), *other)
-        inner, squared = dense.inner + self.sparse.inner, dense.squared + self.sparse.squared
-        self.sparse = Pairs(*(part / scaling.sparse_gain**2 for part in self.sparse))
-        self.squared, self.linear = squared, inner
-        self.plain = [_varied(_smooth, squared, w) for w in SMOOTH_WIDTHS] + [
-            _varied(_rough, squared, w) for w in ROUGH_WIDTHS
-        ]
+    Args:
+        labelled: The target's rows, on which the linear kernels are centred.
+    """
+
+    def __init__(self, profile: Profile, scaling: Scaling, labelled: View, a: View, b: View | None) -> None:
+        self.profile, self.labelled, self.sides = profile, labelled, [a] if b is None else [a, b]
+        scaled = [scaling(side.x) for side in self.sides]
+        dense = [dense_part(x) for x in scaled]
+        self.inputs = _pairs(dense)
+        self.sparse = Pairs(*[torch.zeros_like(self.inputs.inner)] * 2)
+        if isinstance(left := scaled[0], SparseRows) and isinstance(right := scaled[-1], SparseRows):
+            norms = left.squared_norms()
+            block = Pairs(norms, 0 * norms) if b is None else Pairs.of(left.inner(right), norms, right.squared_norms())
+            self.inputs, self.sparse = self.inputs.plus(block), self.sparse.plus(block, *[scaling.sparse_gain**-2] * 2)
+        self.plain = [_varied(_smooth, self.inputs.squared, width) for width in SMOOTH_WIDTHS]
+        self.plain += [_varied(_rough, self.inputs.squared, width) for width in ROUGH_WIDTHS]
+        if 1 < (features := dense[0].shape[1]) <= MOST_ADDITIVE:
+            apart = 0 * dense[0] if b is None else dense[0][:, None] - dense[1]
+            self.plain.append(_varied(_smooth, features * apart.square(), 1.0).mean(-1))
+        else:
+            self.plain.append(_varied(_smooth, self.inputs.squared, 0.35))
 
     def __call__(self, sources: list[int]) -> Tensor:
         """Shape (COUNT, rows of a, rows of b), with f the mean of the standardised predictions of `sources`."""
-        columns = [None if rows is None else standardised(rows, self.profile)[:, sources] for rows in (self.a, self.b)]
+        columns = [self.profile.standardised(side)[:, sources] for side in self.sides]
+        slope = _pairs([f.mean(1, keepdim=True) for f in columns])
+        mixture = _pairs([f - f.mean(1, keepdim=True) for f in columns]).inner / len(sources)
+        varying = [slope.inner * (1 + self.inputs.inner), slope.inner * _smooth(self.inputs.squared)]
+        linear, borrowed, doubt = self._borrowed(sources)
+        of_source = [slope.inner, mixture, _varied(_smooth, slope.squared, 1.5), doubt, *varying]
+        return torch.stack([torch.ones_like(linear), self.inputs.inner, linear, *self.plain, *borrowed, *of_source])
 
-        def pairs(function: Any) -> Pairs:
-            return Pairs.of(*(None if part is None else function(part) for part in columns))  # type: ignore[arg-type]
-
-        slope = pairs(lambda f: f.mean(1, keepdim=True))
-        mixture = pairs(lambda f: f - f.mean(1, keepdim=True)).inner / len(sources) ** 1
-        varying = [slope.inner * (1 + self.linear), slope.inner * _smooth(self.squared / 1.0**2)]
-        linear, borrowed = self._borrowed(sources)
-        of_source = [slope.inner, mixture, _varied(_smooth, slope.squared, 1.5), *varying]
-        return torch.stack([torch.ones_like(self.linear), self.linear, linear, *self.plain, *borrowed, *of_source])
-
-    def _borrowed(self, sources: list[int]) -> tuple[Tensor, list[Tensor]]:
+    def _borrowed(self, sources: list[int]) -> tuple[Tensor, list[Tensor], Tensor]:
         """The kernels that weight the features as the sources' own tuned kernels do."""
-        kernels = self.profile.kernels
-        if not kernels:
-            return self.linear, [self.plain[1], *self.plain[-2:]]
-        parts = [self._of_kernel(kernels[at], at) for at in (sources if len(kernels) > 1 else [0])]
-        linear, squared, own = (torch.stack(part).mean(0) for part in zip(*parts, strict=True))
-        return linear, [own, *(_varied(_rough, squared, width) for width in BORROWED_WIDTHS)]
+        models = len(self.profile.kernels)
+        if not models:
+            return self.inputs.inner, [self.plain[2], *self.plain[5:7]], torch.zeros_like(self.inputs.inner)
+        parts = [self._of_model(at) for at in (sources if models > 1 else [0])]
+        linear, squared, own, doubt = (torch.stack(part).mean(0) for part in zip(*parts, strict=True))
+        return linear, [own, *(_varied(_rough, squared, width) for width in BORROWED_WIDTHS)], doubt
 
-    def _of_kernel(self, kernel: BlendKernel, at: int) -> tuple[Tensor, Tensor, Tensor]:
-        left, right = (None if rows is None else rows.scaled[at] - self.centres[at] for rows in (self.a, self.b))
-        assert left is not None
-        has_sparse = len(kernel.slopes) > left.shape[1]
-        scales = kernel.scales[: len(kernel.scales) - has_sparse]
-
-        def pairs(gains: Tensor) -> Pairs:
-            return Pairs.of(left[:, : len(gains)] * gains, None if right is None else right[:, : len(gains)] * gains)
-
-        inner, squared = pairs(kernel.slopes[: left.shape[1]].sqrt()).inner, pairs(scales).squared
+    def _of_model(self, at: int) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        kernel, centre = self.profile.kernels[at], self.labelled.scaled[at].mean(0)
+        sides = [side.scaled[at] - centre for side in self.sides]
+        has_sparse = len(kernel.slopes) > len(centre)
+        scales, slopes = kernel.scales[: len(kernel.scales) - has_sparse], kernel.slopes[: len(centre)]
+        inner = _pairs([x * slopes.sqrt() for x in sides]).inner
+        pairs = Pairs(inner, _pairs([x[:, : len(scales)] * scales for x in sides]).squared)
         if has_sparse:
-            inner = inner + kernel.slopes[-1] * self.sparse.inner
-            squared = squared + kernel.scales[-1] ** 2 * self.sparse.squared
+            pairs = pairs.plus(self.sparse, kernel.slopes[-1], kernel.scales[-1] ** 2)
         spread = kernel.scales.square().sum().clamp_min(1e-6)
 
-        def tuned(distances: Tensor) -> Tensor:
-            return kernel.rough * _rough(distances / 3) + kernel.smooth * _smooth(distances * kernel.ratio)
+        def tuned(squared: Tensor) -> Tensor:
+            blend = kernel.rough * _rough(squared / 3) + kernel.smooth * _smooth(squared * kernel.ratio)
+            return blend / (kernel.rough + kernel.smooth)
 
-        return inner / kernel.slopes.sum().clamp_min(1e-12), squared / spread, _varied(tuned, squared, 1.0, 2 * spread)
+        doubt = _pairs([side.doubt[:, at, None] for side in self.sides]).inner * tuned(pairs.squared)
+        own = _varied(tuned, pairs.squared, 1.0, 2 * spread)
+        return pairs.inner / kernel.slopes.sum().clamp_min(1e-12), pairs.squared / spread, own, doubt
 
 
-def standardised(rows: View, profile: Profile) -> Tensor:
-    return (rows.predictions - profile.level) / profile.unit
+def _pairs(sides: list[Tensor]) -> Pairs:
+    norms = [side.square().sum(1) for side in sides]
+    return Pairs(norms[0], 0 * norms[0]) if len(sides) == 1 else Pairs.of(sides[0] @ sides[1].T, *norms)
 
 
 def _smooth(squared: Tensor) -> Tensor:
@@ -157,7 +157,6 @@ def _rough(squared: Tensor) -> Tensor:
     return (1 + r) * (-r).exp()
 
 
-def _varied(kernel: Any, squared: Tensor, width: float, typical: Any = 2.0) -> Tensor:
-    """The kernel, scaled so that its functions have unit variance among rows at the `typical` squared distance."""
-    near, far = kernel(squared.new_tensor([0.0, 1.0]) * (typical / width**2))
-    return kernel(squared / width**2) / (near - far).clamp_min(1e-2 * near)
+def _varied(kernel: Callable[[Tensor], Tensor], squared: Tensor, width: float, typical: Tensor | float = 2.0) -> Tensor:
+    """A kernel with k(x, x) = 1, scaled to functions of unit variance among rows at the `typical` squared distance."""
+    return kernel(squared / width**2) / (1 - kernel(squared.new_ones(()) * typical / width**2)).clamp_min(1e-2)

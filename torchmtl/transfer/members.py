@@ -14,7 +14,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from torchmtl.transfer import components as c
 
@@ -53,28 +53,41 @@ class Members(NamedTuple):
 
 
 @lru_cache(maxsize=32)
-def prior_members(count: int, alone: bool, device: torch.device) -> Members:
-    """`count` members. With `alone`, all are unrelated and take nothing from the source."""
-    with torch.inference_mode(False), torch.device("cpu"):
-        engine = torch.quasirandom.SobolEngine(6 + len(_DEVIATIONS), scramble=True, seed=0)
-        members = _from_uniform(engine.draw(count, dtype=torch.float64).clamp(1e-4, 1 - 1e-4), alone)
-        return Members(*(part.to(device) for part in members))
+def prior_sample(count: int, alone: bool, device: torch.device) -> tuple[Tensor, Members]:
+    """`count` draws, and their members. With `alone`, all are unrelated and take nothing from the source."""
+    with torch.inference_mode(False):
+        draws = _sobol(count, 6 + len(_DEVIATIONS)).logit().to(device)
+        return draws, from_draws(draws, alone)
 
 
-def _from_uniform(draws: Tensor, alone: bool) -> Members:
-    family, shape, geometry, *sizes, kind, known, kept = draws.T
+def neighbours(draws: Tensor, each: int, seed: int) -> tuple[Tensor, Tensor]:
+    """`each` draws near every one given, of the same kinds; and the log of their prior density over their parent's."""
+    parents, generator = draws.repeat_interleave(each, 0), torch.Generator().manual_seed(seed)
+    steps = torch.randn(len(parents), len(_DEVIATIONS), dtype=draws.dtype, device="cpu", generator=generator)
+    moved = parents + nn.functional.pad(steps.to(draws.device), (3, 3))
+    return moved, 2 * ((parents / 2).cosh() / (moved / 2).cosh()).log().sum(1)
+
+
+def _sobol(count: int, width: int) -> Tensor:
+    with torch.device("cpu"):
+        engine = torch.quasirandom.SobolEngine(width, scramble=True, seed=0)
+        return engine.draw(count, dtype=torch.float64).clamp(1e-6, 1 - 1e-6)
+
+
+def from_draws(draws: Tensor, alone: bool) -> Members:
+    """The members for rows of independent standard logistic numbers."""
+    (family, shape, geometry), (kind, known, kept) = draws[:, :3].sigmoid().T, draws[:, -3:].sigmoid().T
     close, unrelated, borrows = (family < 0.6) & (not alone), (family > 0.8) | alone, (geometry < 0.5) & (not alone)
-    variance = {
-        name: torch.where(close, *(median * (spread * u.logit()).exp() for median, spread in priors)).square()
-        for u, (name, priors) in zip(sizes, _DEVIATIONS.items(), strict=True)
-    }
-    amplitudes, rows = draws.new_zeros(len(draws), c.COUNT), torch.arange(len(draws))
+    medians, spreads = draws.new_tensor(list(_DEVIATIONS.values())).permute(2, 1, 0)[:, (~close).long()]
+    variance = dict(zip(_DEVIATIONS, (medians * (spreads * draws[:, 3:-3]).exp()).square().T, strict=True))
+    amplitudes, rows = draws.new_zeros(len(draws), c.COUNT), torch.arange(len(draws), device=draws.device)
     amplitudes[rows, torch.where(borrows, _pick(shape, c.BORROWED), _pick(shape, c.PLAIN))] = variance["curve"]
     amplitudes[rows, torch.where(borrows, c.BORROWED_LINEAR, c.LINEAR)] = variance["line"]
     amplitudes[rows, _pick(kind, c.VARYING)] = variance["varying"]
     amplitudes[:, c.SLOPE], amplitudes[:, c.LINK] = variance["slope"], variance["link"]
     total = torch.where(close, 1, amplitudes[:, : c.SLOPE].sum(1) + variance["noise"] + ~unrelated * variance["slope"])
     amplitudes[:, c.MIXTURE] = variance["mixture"]
+    amplitudes[:, c.DOUBT] = torch.where(close, 1, variance["slope"]) * (kept > 0.3)
     amplitudes[unrelated, c.SLOPE :] = 0
     amplitudes, flat = amplitudes / total[:, None], ~close | (known > 0.8)
     amplitudes[:, c.LEVEL] = torch.where(flat, FLAT, variance["level"])

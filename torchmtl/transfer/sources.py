@@ -1,10 +1,10 @@
-"""Fitted sources as `TransferRegressor` sees them: predictions, their units, and which features mattered."""
+"""The sources of a `TransferRegressor`: our own fitted models, or any other."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -15,60 +15,20 @@ from torchmtl.data.schema import Schema
 from torchmtl.data.targets import count_rows, observed, take
 from torchmtl.estimator import Estimator, frozen, snapshot
 from torchmtl.kernels.blend import BlendKernel
+from torchmtl.kernels.covariance import Covariance, TaskMatrix, Term
 from torchmtl.kernels.inputs import Inputs, as_inputs, dense_part, inputs_from_state, inputs_state
 from torchmtl.multitask.regressor import MultiTaskRegressor
+from torchmtl.solvers.dense import DensePosterior
+from torchmtl.solvers.posterior import Problem
 from torchmtl.transfer.base import SOLE_SOURCE, source_logger
 from torchmtl.transfer.domains import Sample, as_columns, thinned
 from torchmtl.transfer.ridge import points
+from torchmtl.transfer.view import Profile, View
 
 MOST_APART = 12  # more sources than this are fitted as one multi-task model
 FEWEST_APART = 20  # and so are all sources if one has fewer rows than this
+WEAK_SIGNAL = 0.15  # as a share of the variance of a source's labels
 REFERENCE_ROWS = 200  # of the sources' inputs, which steady the scaling of a small target's features
-
-
-@dataclass(frozen=True)
-class View:
-    """Rows as the target's model sees them.
-
-    Attributes:
-        x: The encoded features, in the user's units.
-        predictions: Each source's, shape (rows, sources).
-        scaled: For each source model with length-scales, the dense features as that model scales them.
-    """
-
-    x: Inputs
-    predictions: Tensor
-    scaled: list[Tensor]
-
-    def __len__(self) -> int:
-        return len(self.predictions)
-
-    def __getitem__(self, index: Tensor | slice) -> View:
-        return View(self.x[index], self.predictions[index], [part[index] for part in self.scaled])
-
-    def state(self) -> dict[str, Any]:
-        return {"x": inputs_state(self.x), "predictions": self.predictions, "scaled": self.scaled}
-
-    @classmethod
-    def from_state(cls, state: dict[str, Any]) -> View:
-        return cls(inputs_from_state(state["x"]), state["predictions"], state["scaled"])
-
-
-class Profile(NamedTuple):
-    """What is known of the sources from their own rows.
-
-    Attributes:
-        level, unit: The mean and the standard deviation of each source's labels.
-        noise: Each source's noise variance, as a share of unit².
-        kernels: The tuned kernel of each source model: none, one for all sources, or one for each.
-        reference: Some of the sources' encoded inputs.
-    """
-
-    level: Tensor
-    unit: Tensor
-    noise: Tensor
-    kernels: list[BlendKernel]
-    reference: Inputs
 
 
 class OurSources:
@@ -130,17 +90,19 @@ class OurSources:
     @cached_property
     def _profile(self) -> Profile:
         numbers, kernels = [], []
-        for model in self.models:
+        for model, tasks in zip(self.models, self._tasks, strict=True):
             solution = model._fitted.solution
             sample, tuned = solution.sample, solution.tuned
-            for task in _present(model).tolist():
+            for task in tasks:
                 mine = (sample.points.task == task).nonzero()[:, 0]
                 rows = Sample(sample.y[mine], sample.y[mine], (sample.weight * solution.trust)[mine])
                 noise = tuned.model.noise[task] * tuned.scale[task] ** 2
                 unit = torch.maximum(rows.deviation(), noise.sqrt())
                 numbers.append(torch.stack([rows.mean(rows.y), unit, noise / unit**2]))
             if isinstance(kernel := tuned.model.kernel("shared"), BlendKernel):
-                kernels.append(kernel)
+                # A source that explains next to nothing has weighted its features by chance.
+                trust = ((1 - min(row[2] for row in numbers[-len(tasks) :])) / WEAK_SIGNAL).clamp_max(1) ** 2
+                kernels.append(replace(kernel, scales=kernel.scales**trust, slopes=kernel.slopes**trust))
         level, unit, noise = torch.stack(numbers).T
         return Profile(level, unit, noise, kernels, self.reference)
 
@@ -158,7 +120,24 @@ class OurSources:
             for model, inputs, tasks in zip(self.models, scaled, self._tasks, strict=True)
             for task in tasks
         ]
-        return View(x, torch.stack(predictions, 1), [dense_part(part) for part in scaled if self._profile.kernels])
+        scaled = scaled if self._profile.kernels else []
+        doubts = [rough.variance(points(part)) for rough, part in zip(self._sketches, scaled, strict=False)]
+        doubt = torch.stack(doubts, 1).clamp_min(1e-12).sqrt() if doubts else predictions[0].new_zeros(len(x), 0)
+        return View(x, torch.stack(predictions, 1), [dense_part(part) for part in scaled], doubt)
+
+    @cached_property
+    @torch.inference_mode(False)
+    def _sketches(self) -> list[DensePosterior]:
+        """Each model on a few of its rows, which stand for all. Its variance costs little, however large the source."""
+        sketches = []
+        for model in self.models:
+            solution = model._fitted.solution
+            problem = solution.posterior.inner.problem
+            rows = problem[thinned(len(problem), REFERENCE_ROWS, model.device)]
+            covariance = Covariance((Term(solution.tuned.model.kernel("shared"), TaskMatrix(rows.y.new_ones(1, 1))),))
+            noise = (rows.noise * len(rows) / len(problem)).clamp_min(1e-6)
+            sketches.append(DensePosterior(Problem(covariance, points(rows.points.x), rows.y, noise)))
+        return sketches
 
     @cached_property
     def _tasks(self) -> list[list[int]]:
@@ -194,7 +173,7 @@ class ForeignSource:
                 f"source_model must return finite numbers of shape ({len(x)},) or ({len(x)}, sources), but gave shape "
                 f"{tuple(predictions.shape)} with {int((~predictions.isfinite()).sum())} that are not finite."
             )
-        return View(x, predictions.reshape(len(x), -1), [])
+        return View(x, predictions.reshape(len(x), -1), [], predictions.new_zeros(len(x), 0))
 
     def _numbers(self, X: Any, x: Inputs) -> Tensor:
         if not isinstance(x, Tensor) or self.schema.ignored or any(f["kind"] != "number" for f in self.schema.fields):

@@ -14,10 +14,10 @@ from torchmtl.kernels.inputs import SparseRows
 from torchmtl.multitask.regressor import MultiTaskRegressor
 from torchmtl.risk.intervals import FEWEST_TO_RANK, std_multiplier
 from torchmtl.transfer.averaging import Average, Evidence, HeldOut, Spread
-from torchmtl.transfer.components import SLOPE, Scaling, standardised
+from torchmtl.transfer.components import SLOPE, Scaling
 from torchmtl.transfer.domains import Sample, thinned
 from torchmtl.transfer.ridge import points
-from torchmtl.transfer.sources import Profile, View
+from torchmtl.transfer.view import Profile, View
 
 FEW_LABELS = 40  # with more, length-scales are tuned on the target too
 MOST_AVERAGED = 200  # labels that the members are conditioned on
@@ -103,7 +103,7 @@ class Target:
     def source_shares(self) -> Tensor:
         """Of the variation of the fit over the labelled rows, the share that follows each source linearly."""
         evidence = self.evidence
-        columns = standardised(evidence.view, evidence.profile)
+        columns = evidence.profile.standardised(evidence.view)
         parts = columns * self.average.source_slopes(evidence) * self.shares[:2].sum()
         parts = torch.cat([parts, (self.mean(evidence.view) - parts.sum(1))[:, None]], 1)
         sizes = (
