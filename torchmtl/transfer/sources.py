@@ -37,7 +37,7 @@ class OurSources:
     def __init__(self, template: MultiTaskRegressor, state: dict[str, Any], models: Any = None) -> None:
         self.state, self.schema = state, Schema.from_state(state["schema"])
         self.reference = inputs_from_state(state["reference"])
-        self.share_schema = all(part["schema"] == state["schema"] for part in state["models"])
+        self.share_schema = all(_same(part["schema"], state["schema"]) for part in state["models"])
         self.models: list[MultiTaskRegressor] = models or [_like(template)._store(part) for part in state["models"]]
 
     @classmethod
@@ -96,7 +96,7 @@ class OurSources:
             for task in tasks:
                 mine = (sample.points.task == task).nonzero()[:, 0]
                 rows = Sample(sample.y[mine], sample.y[mine], (sample.weight * solution.trust)[mine])
-                noise = tuned.model.noise[task] * tuned.scale[task] ** 2
+                noise = solution.noise[task] * tuned.scale[task] ** 2
                 unit = torch.maximum(rows.deviation(), noise.sqrt())
                 numbers.append(torch.stack([rows.mean(rows.y), unit, noise / unit**2]))
             if isinstance(kernel := tuned.model.kernel("shared"), BlendKernel):
@@ -155,11 +155,12 @@ class ForeignSource:
     def adopt(cls, model: Any, X: Any, device: torch.device) -> ForeignSource:
         """A copy of a module as it is now, in evaluation mode. The columns' meanings are read from `X`."""
         values = snapshot(model) if isinstance(model, nn.Module) else None
-        return cls(model, {"schema": Schema.infer(X).state(), "values": values}, device)
+        schema = Schema.infer(X, keep_all=_takes_tensors(model))
+        return cls(model, {"schema": schema.state(), "values": values}, device)
 
     def view(self, X: Any) -> View:
         x = encode(self.schema, X, self.device)
-        if isinstance(self.model, nn.Module) and not isinstance(self.model, Estimator):
+        if _takes_tensors(self.model):
             tensors = (*self.model.parameters(), *self.model.buffers(), dense_part(x))
             output = self.model(self._numbers(X, x).to(next(t for t in tensors if t.is_floating_point())))
         else:
@@ -193,6 +194,19 @@ class ForeignSource:
         spread, gap = (predictions - predictions[0]).std(0, correction=0), (predictions - y[:, None]).abs().mean(0)
         unit = torch.where(spread > 0, spread, torch.where(gap > 0, gap, 1))
         return Profile(predictions.mean(0), unit, torch.full_like(unit, 0.1), [], target.x[:0])
+
+
+def _takes_tensors(model: Any) -> bool:
+    return isinstance(model, nn.Module) and not isinstance(model, Estimator)
+
+
+def _same(a: Any, b: Any) -> bool:
+    """Whether two plain states are equal."""
+    if isinstance(a, dict) and isinstance(b, dict):
+        return _same(list(a.items()), list(b.items()))
+    if isinstance(a, list | tuple) and isinstance(b, list | tuple):
+        return len(a) == len(b) and all(map(_same, a, b))
+    return type(a) is type(b) and (torch.equal(a, b) if isinstance(a, Tensor) else a == b)
 
 
 def _like(template: MultiTaskRegressor) -> MultiTaskRegressor:
