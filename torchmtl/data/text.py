@@ -31,6 +31,19 @@ def count_words(text: str) -> float:
     return sum(0.5 if re.match(f"[{_SINGLE}]", token) else 1 for token in tokens(text) if token not in _STOPS)
 
 
+def inverse_frequency(texts_with_term: np.ndarray, texts: int) -> np.ndarray:
+    """1 + log((1 + n) / (1 + d)), for a term that is in d of n texts."""
+    return 1 + np.log((1 + texts) / (1 + texts_with_term))
+
+
+def tf_idf(counts: sparse.csr_array, idf: np.ndarray) -> sparse.csr_array:
+    """(1 + log count)·idf, in rows of unit length. Every stored count must be at least 1."""
+    bag = counts.astype(float)
+    bag.data = (1 + np.log(bag.data)) * idf[bag.indices]
+    bag.data /= np.repeat(np.sqrt(bag.power(2).sum(axis=1)), np.diff(bag.indptr))
+    return bag
+
+
 class BagOfWords:
     """Tf-idf weights of tokens and of pairs of neighbouring tokens.
 
@@ -61,7 +74,7 @@ class BagOfWords:
         keys, columns = np.unique(keys, return_inverse=True)
         texts_with_term = np.bincount(_counts(rows, columns, (len(lengths), len(keys))).indices, minlength=len(keys))
         kept = np.sort(np.argsort(-texts_with_term, kind="stable")[:max_terms])
-        return cls(words, keys[kept], 1 + np.log((1 + len(lengths)) / (1 + texts_with_term[kept])))
+        return cls(words, keys[kept], inverse_frequency(texts_with_term[kept], len(lengths)))
 
     @property
     def terms(self) -> list[str]:
@@ -79,10 +92,7 @@ class BagOfWords:
 
     def encode(self, texts: Iterable[str | None]) -> sparse.csr_array:
         """A row of tf-idf weights per text, of unit length unless it has no known term."""
-        bag = self.counts(texts)
-        bag.data = (1 + np.log(bag.data)) * self._idf[bag.indices]
-        bag.data /= np.repeat(np.sqrt(bag.power(2).sum(axis=1)), np.diff(bag.indptr))
-        return bag
+        return tf_idf(self.counts(texts), self._idf)
 
     def state(self) -> dict[str, Any]:
         """Plain values from which `from_state` rebuilds the vocabulary."""

@@ -158,7 +158,7 @@ def minimise(module: ObjectiveModule, *, max_steps: int, logger: Logger | None =
     """Run `module` in a fresh Trainer that prints and writes nothing of its own. Returns the loss after each step."""
     device = next(module.parameters()).device
     with (
-        _contained(),
+        contained(),
         torch.inference_mode(False),
         tqdm(desc=module.name, unit=" steps", delay=PROGRESS_DELAY, leave=False, disable=None) as bar,
     ):
@@ -186,7 +186,7 @@ def minimise(module: ObjectiveModule, *, max_steps: int, logger: Logger | None =
 
 
 @contextmanager
-def _contained() -> Iterator[None]:
+def contained() -> Iterator[None]:
     """Silence Lightning's notices, and undo its ignoring of Ctrl-C after one."""
     logs = {log: log.level for log in map(logging.getLogger, ("lightning.pytorch", "lightning.fabric"))}
     handler = signal.getsignal(signal.SIGINT)

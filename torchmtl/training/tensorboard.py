@@ -110,7 +110,7 @@ def _shown(report: Report) -> list[TaskRisk]:
     return [line for line in report.tasks if line.task in largest] if len(report.tasks) > 1 else []
 
 
-def _tag(name: str | int) -> str:
+def as_tag(name: str | int) -> str:
     """A name as one level of a tag. Escaping as in URLs keeps distinct names distinct."""
     return re.sub(r"[/%\x00-\x1f\x7f]", lambda match: f"%{ord(match[0]):02X}", str(name))
 
@@ -123,8 +123,8 @@ def _measures(line: TaskRisk) -> dict[str, float]:
 
 def _scalars(report: Report) -> tuple[dict[str, float], dict[str, float]]:
     overall = {f"risk/{name}": value for name, value in _measures(report.overall).items()}
-    by_task = {f"task_{name}/{_tag(t.task)}": value for t in _shown(report) for name, value in _measures(t).items()}
-    weights = {f"source_weight/{_tag(name)}": float(weight) for name, weight in report.source_weights.items()}
+    by_task = {f"task_{name}/{as_tag(t.task)}": value for t in _shown(report) for name, value in _measures(t).items()}
+    weights = {f"source_weight/{as_tag(name)}": float(weight) for name, weight in report.source_weights.items()}
     return overall, by_task | weights
 
 
@@ -139,7 +139,10 @@ def _layout(report: Report) -> Summary:
         chart("Gap: estimated minus empirical RMSE", ["risk/gap"]),
         chart("Theoretical bound on RMSE (no error bar)", ["risk/bound_rmse"]),
     ]
-    layout, tags = Layout(category=[Category(title="All rows", chart=overall)]), [_tag(t.task) for t in _shown(report)]
+    layout, tags = (
+        Layout(category=[Category(title="All rows", chart=overall)]),
+        [as_tag(t.task) for t in _shown(report)],
+    )
     for start in range(0, len(tags), PER_PAGE):
         page = tags[start : start + PER_PAGE]
         charts = [chart(tag, (f"task_{name}/{tag}" for name in (*RISKS, "gap"))) for tag in page]
