@@ -13,7 +13,7 @@ from torchmtl.report.text import one_line
 LONGEST = 28  # characters
 
 
-def letter(label: Text, name: object) -> str:
+def letter(label: Text, name: object, *, longest: int = LONGEST) -> str:
     """Write `name` in the usual font, or else an installed one that has its characters, or else as code points."""
     text = one_line(name)
     if not _has(font_manager.findfont(label.get_fontproperties()), text):
@@ -22,7 +22,7 @@ def letter(label: Text, name: object) -> str:
             text = text.encode("ascii", "backslashreplace").decode()
         else:
             label.set_fontproperties(font_manager.FontProperties(fname=path, size=label.get_fontsize()))
-    label.set_text(text if len(text) <= LONGEST else f"{text[: LONGEST // 2]}...{text[-LONGEST // 2 + 3 :]}")
+    label.set_text(text if len(text) <= longest else f"{text[: longest // 2]}...{text[-longest // 2 + 3 :]}")
     label.set_parse_math(False)
     label.set_usetex(False)
     return label.get_text()
