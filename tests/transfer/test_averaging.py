@@ -11,8 +11,8 @@ from scipy.stats import multivariate_t
 
 import torchmtl as tm
 from tests.transfer.problems import draw, problem, stretched
-from torchmtl.transfer import averaging
-from torchmtl.transfer.averaging import Average
+from torchmtl.transfer import evidence as weighing
+from torchmtl.transfer.average import Average
 
 Xs, ys, Xt, yt, X, y = problem(source=80, labels=10, features=2)
 
@@ -23,8 +23,8 @@ def source():
 
 
 def test_the_average_weighs_gaussian_processes_by_their_student_density(source, monkeypatch):
-    monkeypatch.setattr(averaging, "MEMBERS", ((99, 32),))
-    monkeypatch.setattr(averaging, "REFINEMENTS", 0)
+    monkeypatch.setattr(weighing, "MEMBERS", ((99, 32),))
+    monkeypatch.setattr(weighing, "REFINEMENTS", 0)
     model = tm.TransferRegressor(source).fit_target(Xt, yt, sample_weight=np.linspace(1, 2, 10))
     sources, target = model._fitted
     evidence, new = target.evidence, sources.view(X)
@@ -36,15 +36,15 @@ def test_the_average_weighs_gaussian_processes_by_their_student_density(source, 
         K = np.tensordot(weights[:-1], grams, 1) + np.diag(weights[-1] / rows.weight.numpy())
         gap = rows.y.numpy() - level - slope * seen
         means.append(level + slope * asked + np.linalg.solve(K, gap) @ np.tensordot(weights[:-1], crosses, 1))
-        densities.append(multivariate_t(shape=K, df=averaging.CLOSE_FREEDOM, allow_singular=True).logpdf(gap))
-    proper = (batch.freedom == 10 + averaging.CLOSE_FREEDOM).numpy()
+        densities.append(multivariate_t(shape=K, df=weighing.CLOSE_FREEDOM, allow_singular=True).logpdf(gap))
+    proper = (batch.freedom == 10 + weighing.CLOSE_FREEDOM).numpy()
     assert proper.sum() > 8
     assert_allclose((batch.log_weight - batch.log_prior)[proper], np.array(densities)[proper], atol=1e-6)
     assert_allclose(model.predict(X), softmax(batch.log_weight.numpy()) @ means, atol=1e-8)
 
 
 def test_leave_one_out_equals_refits(source, monkeypatch):
-    monkeypatch.setattr(averaging, "REFINEMENTS", 0)
+    monkeypatch.setattr(weighing, "REFINEMENTS", 0)
     evidence = tm.TransferRegressor(source).fit_target(Xt, yt)._fitted.target.evidence
     components, refits = evidence.components, []
     # The folds keep the scalings of the whole sample: the features' centre and the labels' deviation.
@@ -52,7 +52,7 @@ def test_leave_one_out_equals_refits(source, monkeypatch):
     monkeypatch.setattr(type(evidence), "components", lambda _, a, b: components(a, b))
     for keep in ~torch.eye(10, dtype=torch.bool):
         part = replace(evidence, view=evidence.view[keep], rows=evidence.rows[keep])
-        refits.append(evidence.rows.y[~keep] - Average.fit(part).mean(part, evidence.view[~keep]))
+        refits.append(evidence.rows.y[~keep] - Average.fit(part).mean(part, evidence.view[~keep]).total)
     assert_allclose(evidence.held_out().residual, torch.cat(refits), atol=1e-3)
 
 

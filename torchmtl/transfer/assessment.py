@@ -11,14 +11,17 @@ from torch import Tensor
 
 from torchmtl.data.groups import group_ids, named_groups
 from torchmtl.kernels.inputs import SparseRows, dense_part
+from torchmtl.multitask.curves import _candidates
 from torchmtl.multitask.holdout import Plan, Scaled
+from torchmtl.multitask.model import Tuned
 from torchmtl.multitask.regressor import MultiTaskRegressor
-from torchmtl.multitask.tuning import Tuner
+from torchmtl.multitask.retuning import RETUNE_ROWS, retune
 from torchmtl.report import Report, Residuals
 from torchmtl.report.records import Curve, Curves, spread_sample
 from torchmtl.risk.intervals import interval_multiplier
 from torchmtl.risk.verdict import FEWEST_TO_COMPARE, NEGLIGIBLE
-from torchmtl.transfer.averaging import Average, Evidence
+from torchmtl.transfer.average import Average
+from torchmtl.transfer.evidence import Evidence
 from torchmtl.transfer.sources import OurSources
 from torchmtl.transfer.target import Target
 from torchmtl.transfer.view import View
@@ -34,7 +37,7 @@ CURVE_STEPS = 150
 
 @torch.inference_mode(False)
 @torch.no_grad()
-def transfer_report(model: TransferRegressor, groups: Any, name: str) -> Report:
+def transfer_report(model: TransferRegressor, groups: Any, feature: str | int | None, name: str) -> Report:
     """See `TransferRegressor.report`."""
     (sources, target), place = model._fitted, model._fitted_state["place"]
     rows, ids = target.rows, _groups(model, groups)
@@ -50,7 +53,7 @@ def transfer_report(model: TransferRegressor, groups: Any, name: str) -> Report:
         name=name,
         method=f"Estimated RMSE is from holding out {unit}, with the model tuned again without them.",
         source_weights=model.source_weights_,
-        curves=_curves(sources, target, name) if isinstance(sources, OurSources) else None,
+        curves=_curves(sources, target, feature, name) if isinstance(sources, OurSources) else None,
         notes=notes,
     )
     return report if log_odds is None else _judged(report, log_odds)
@@ -106,29 +109,30 @@ def _by_group(evidence: Evidence, ids: Tensor) -> Tensor:
     for fold in folds.unique():
         inside, rest = (mask.nonzero()[:, 0] for mask in (folds == fold, folds != fold))
         part = replace(evidence, view=evidence.view[rest], rows=evidence.rows[rest])
-        residual[inside] -= Average.fit(part).mean(part, evidence.view[inside])
+        residual[inside] -= Average.fit(part).mean(part, evidence.view[inside]).total
     return residual
 
 
 def _retuned(model: MultiTaskRegressor, ids: Tensor | None) -> Tensor:
-    solution, smooth = model._fitted.solution, model._fitted.scaler.smooth
-    sample = replace(solution.sample, weight=solution.sample.weight * solution.trust)
+    solution = model._fitted.solution
+    sample, plan = solution.sample, Plan.of(solution.posterior, ids, model.solver)
 
-    def learn(rows: Tensor) -> Scaled:
-        tuned = Tuner(smooth).tune(sample[rows])
-        return Scaled(tuned.problem(sample.points, sample.y, sample.weight), tuned.scale[sample.points.task])
+    def scaled(tuned: Tuned) -> Scaled:
+        return Scaled(
+            tuned.problem(sample.points, sample.y, sample.weight * solution.trust), tuned.scale[sample.points.task]
+        )
 
-    return Plan.of(solution.posterior, ids, model.solver).retuned(learn)
+    if len(sample) > RETUNE_ROWS:
+        return plan.fixed(scaled(solution.tuned), solution.posterior)
+    return plan.retuned(lambda rows: scaled(retune(model, rows)))
 
 
-def _curves(sources: OurSources, target: Target, name: str) -> Curves | None:
+def _curves(sources: OurSources, target: Target, feature: str | int | None, name: str) -> Curves | None:
     """The fit along the numeric feature that moves it most, with the others as in the most central labelled row."""
     x, schema = target.view.x, sources.schema
     raw = torch.cat([dense_part(x), dense_part(sources.reference)])
-    others = {field["position"] for field in schema.fields if field["kind"] != "number"}
     low, high = raw.nan_to_num(torch.inf).amin(0), raw.nan_to_num(-torch.inf).amax(0)
-    columns = [column for column, at in enumerate(schema.groups) if at not in others and low[column] < high[column]]
-    if not columns or not sources.share_schema:
+    if not sources.share_schema or not (columns := _candidates(sources.models[0]._fitted, feature)):
         return None
     central = (dense_part(target.evidence.scaling(x)).square().sum(1) + dense_part(x).isnan().sum(1)).argmin()
 

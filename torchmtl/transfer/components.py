@@ -25,10 +25,10 @@ REFERENCE_WEIGHT = 5.0  # in target rows: how much the sources' inputs count in 
 LEVEL, LINEAR, BORROWED_LINEAR = 0, 1, 2
 PLAIN = range(3, 11)  # smooth, rough and additive functions
 BORROWED = range(11, 14)  # the source's own kernel, and rough ones
-SLOPE = 14  # a multiple of f
-MIXTURE = 15  # a combination of several sources
-LINK = 16  # a smooth function of f
-DOUBT = 17  # the error of f, which is large where the source had no rows
+DOUBT = 14  # the error of f, which is large where the source had no rows
+SLOPE = 15  # a multiple of f
+MIXTURE = 16  # a combination of several sources
+LINK = 17  # a smooth function of f
 VARYING = range(18, 20)  # f times a linear or a smooth function
 COUNT = 20
 
@@ -111,7 +111,7 @@ class Components:
         mixture = _pairs([f - f.mean(1, keepdim=True) for f in columns]).inner / len(sources)
         varying = [slope.inner * (1 + self.inputs.inner), slope.inner * _smooth(self.inputs.squared)]
         linear, borrowed, doubt = self._borrowed(sources)
-        of_source = [slope.inner, mixture, _varied(_smooth, slope.squared, 1.5), doubt, *varying]
+        of_source = [doubt, slope.inner, mixture, _varied(_smooth, slope.squared, 1.5), *varying]
         return torch.stack([torch.ones_like(linear), self.inputs.inner, linear, *self.plain, *borrowed, *of_source])
 
     def _borrowed(self, sources: list[int]) -> tuple[Tensor, list[Tensor], Tensor]:

@@ -88,7 +88,7 @@ def from_draws(draws: Tensor, alone: bool) -> Members:
     total = torch.where(close, 1, amplitudes[:, : c.SLOPE].sum(1) + variance["noise"] + ~unrelated * variance["slope"])
     amplitudes[:, c.MIXTURE] = variance["mixture"]
     amplitudes[:, c.DOUBT] = torch.where(close, 1, variance["slope"]) * (kept > 0.3)
-    amplitudes[unrelated, c.SLOPE :] = 0
+    amplitudes[unrelated, c.DOUBT :] = 0
     amplitudes, flat = amplitudes / total[:, None], ~close | (known > 0.8)
     amplitudes[:, c.LEVEL] = torch.where(flat, FLAT, variance["level"])
     # A rescaled target is likely to be quiet if its source is. A source with a fifth of noise changes nothing.

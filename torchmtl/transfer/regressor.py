@@ -157,17 +157,18 @@ class TransferRegressor(Estimator[Fitted]):
         mean, reach = target.mean(view), interval_multiplier(target.scores, coverage) * target.variance(view).sqrt()
         return mean - reach, mean + reach
 
-    def report(self, groups: Any = None, *, name: str = "target") -> Report:
+    def report(self, groups: Any = None, *, feature: str | int | None = None, name: str = "target") -> Report:
         """The target's risk with and without the sources, a verdict on whether they helped, and their weights.
 
         Args:
             groups: For rows that come in time order or in clusters: a value for each target row, or the name of a
                 feature. Whole groups are then held out.
+            feature: The name or position of the feature to draw the curve along. By default, the strongest.
             name: What the report calls the target.
         """
         from torchmtl.transfer.assessment import transfer_report
 
-        return transfer_report(self, groups, name)
+        return transfer_report(self, groups, feature, name)
 
     @property
     def source_weights_(self) -> dict[str | int, float]:

@@ -11,11 +11,13 @@ import torch
 from torch import Tensor
 
 from torchmtl.kernels.inputs import SparseRows
+from torchmtl.multitask.calibration import Calibration
 from torchmtl.multitask.regressor import MultiTaskRegressor
 from torchmtl.risk.intervals import FEWEST_TO_RANK, std_multiplier
-from torchmtl.transfer.averaging import Average, Evidence, HeldOut, Spread
-from torchmtl.transfer.components import SLOPE, Scaling
+from torchmtl.transfer.average import Average, Mean, Spread
+from torchmtl.transfer.components import Scaling
 from torchmtl.transfer.domains import Sample, thinned
+from torchmtl.transfer.evidence import Evidence, HeldOut
 from torchmtl.transfer.ridge import points
 from torchmtl.transfer.view import Profile, View
 
@@ -51,7 +53,7 @@ class Target:
         target = cls(view, rows, evidence, Average.fit(evidence), [], rows.y.new_ones(1))
         if len(rows) <= FEW_LABELS:
             return target
-        X, labels = target._features(view), (rows.y - target._average(view, SLOPE), rows.y)
+        X, labels = target._features(view), (rows.y - target._average(view).borrowed, rows.y)
         tuned = [
             MultiTaskRegressor().to(y.device).fit(X, y, sample_weight=rows.weight, logger=log)
             for y, log in zip(labels, (logger, None), strict=True)
@@ -64,23 +66,25 @@ class Target:
         return replace(target, tuned=tuned, shares=shares)
 
     def mean(self, view: View) -> Tensor:
+        average = self._average(view)
         if not self.tuned:
-            return self._average(view)
+            return average.total
         left, alone = (model(self._features(view)) for model in self.tuned)
-        return self.shares @ torch.stack([self._average(view), self._average(view, SLOPE) + left, alone])
+        return self.shares @ torch.stack([average.total, average.borrowed + left, alone])
 
     def variance(self, view: View) -> Tensor:
         """Of a new label under the model, before calibration."""
-        parts = [torch.cat([self._spread.variance(view[rows]) for rows in self._blocks(view)])]
-        parts += [m._fitted.solution.variance(points(m._fitted.inputs(self._features(view)))) for m in self.tuned]
-        return self.shares @ torch.stack(parts)
+        parts = [m._fitted.solution.variance(points(m._fitted.inputs(self._features(view)))) for m in self.tuned]
+        if self.shares[0] > 0:
+            parts.insert(0, torch.cat([self._spread.variance(view[rows]) for rows in self._blocks(view)]))
+        return self.shares[-len(parts) :] @ torch.stack(parts)
 
     @cached_property
     @torch.inference_mode(False)
     @torch.no_grad()
     def scores(self) -> Tensor:
         """Each label's held-out residual over its standard deviation under the model."""
-        parts = [torch.stack(model._fitted.solution.leave_one_out()) for model in self.tuned]
+        parts = [_leave_one_out(model) for model in self.tuned]
         if self.shares[0] > 0:
             parts.insert(0, torch.stack([self.held_out_members.residual, self._spread.held_out_variance()]))
         residual, variance = torch.tensordot(self.shares[-len(parts) :], torch.stack(parts), 1)
@@ -111,8 +115,9 @@ class Target:
         )
         return (sizes / sizes.sum().clamp_min(1e-300))[:-1]
 
-    def _average(self, view: View, first: int = 0) -> Tensor:
-        return torch.cat([self.average.mean(self.evidence, view[rows], first) for rows in self._blocks(view)])
+    def _average(self, view: View) -> Mean:
+        blocks = (self.average.mean(self.evidence, view[rows]) for rows in self._blocks(view))
+        return Mean(*map(torch.cat, zip(*blocks, strict=True)))
 
     def _blocks(self, view: View) -> list[slice]:
         step = _BLOCK_ENTRIES // len(self.evidence.rows)
@@ -153,3 +158,10 @@ def _evidence(view: View, rows: Sample, profile: Profile, scaling: Scaling) -> E
         return Evidence(view, rows, profile, scaling)
     index = thinned(len(rows), MOST_AVERAGED, rows.y.device)
     return Evidence(view[index], rows[index], profile, scaling)
+
+
+def _leave_one_out(model: MultiTaskRegressor) -> Tensor:
+    """Residuals and their variances. The residuals are widened as far as the model's own tuning flattered them."""
+    residual, variance = model._fitted.solution.leave_one_out()
+    widening = Calibration.of(model).scores.abs().mean() / (residual.abs() / variance.sqrt()).mean()
+    return torch.stack([residual * widening.nan_to_num(1.0), variance])

@@ -1,4 +1,4 @@
-"""Bayesian averaging over the members, with the overall scale of each integrated out."""
+"""How well each member explains the target's labels, with its overall scale integrated out."""
 
 from __future__ import annotations
 
@@ -10,8 +10,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from torchmtl.solvers.linalg import cholesky, cholesky_solve, inverse_diagonal
-from torchmtl.transfer import components as c
+from torchmtl.solvers.linalg import cholesky_solve, inverse_diagonal
 from torchmtl.transfer.components import Components, Scaling
 from torchmtl.transfer.domains import Sample
 from torchmtl.transfer.members import FLAT, Members, from_draws, neighbours, prior_sample
@@ -20,7 +19,6 @@ from torchmtl.transfer.view import Profile, View
 MEMBERS = ((12, 2048), (24, 1024), (40, 512), (100, 256))  # for up to so many labels, so many members
 FEWEST_MEMBERS = 128
 ENOUGH_MEMBERS, REFINEMENTS = 6, 3  # with a smaller effective sample, members are added up to so many times
-NEGLIGIBLE = 1e-6  # a set of sources with less weight than this is left out of predictions
 CLOSE_FREEDOM, FREE_FREEDOM = 4.0, 0.5  # of the prior on σ², which is about 1, for close members and for the others
 LEVEL_RANGE = 10.0  # in deviations of the labels: the range over which an unknown level is uniform
 
@@ -169,86 +167,3 @@ def _solve(covariances: Tensor, gaps: Tensor, grams: Tensor, held_out: bool) -> 
         factor[failed > 0] = torch.eye(n, dtype=gaps.dtype, device=gaps.device)
     log_root = factor.diagonal(0, 1, 2).log().sum(1).masked_fill(failed > 0, math.inf)
     return cholesky_solve(factor, gaps), inverse_diagonal(factor) if held_out else gaps[:, :0], log_root
-
-
-@dataclass(frozen=True)
-class Average:
-    """The members' weighted mean, collapsed: level + slopes·f(x) + Σ_c dual_c·k_c(X, x).
-
-    Attributes:
-        level, slopes: The prior mean, with a slope for each source's standardised prediction.
-        sets: The sets of sources that kept some weight.
-        duals: Shape (sets, components, rows).
-        covariances: The posterior mean weight of each component and of the noise, shape (sets, components + 1).
-    """
-
-    level: Tensor
-    slopes: Tensor
-    sets: list[list[int]]
-    duals: Tensor
-    covariances: Tensor
-
-    @classmethod
-    def fit(cls, evidence: Evidence) -> Average:
-        batches = evidence.batches()
-        logs = [batch.log_weight for batch in batches]
-        shares = torch.stack([log.logsumexp(0) for log in logs]).softmax(0)
-        shares = shares * (shares > NEGLIGIBLE)
-        level, slopes, sets, duals, covariances = 0 * shares[0], torch.zeros_like(evidence.profile.unit), [], [], []
-        for sources, batch, log, share in zip(evidence.source_sets, batches, logs, shares / shares.sum(), strict=True):
-            if share > 0:
-                weight = log.softmax(0) * share
-                level = level + weight @ batch.level
-                slopes[sources] += weight @ batch.slope / len(sources)
-                sets.append(sources)
-                duals.append((batch.covariances[:, :-1] * weight[:, None]).T @ batch.alpha)
-                covariances.append((weight * batch.scatter / batch.freedom) @ batch.covariances)
-        return cls(level, slopes, sets, torch.stack(duals), torch.stack(covariances))
-
-    def mean(self, evidence: Evidence, rows: View, first: int = 0) -> Tensor:
-        """The prediction, from the components at position `first` and later."""
-        components = evidence.components(evidence.view, rows)
-        parts = (
-            dual[first:].flatten() @ components(s)[first:].flatten(0, 1)
-            for s, dual in zip(self.sets, self.duals, strict=True)
-        )
-        return self.level + evidence.profile.standardised(rows) @ self.slopes + sum(parts)
-
-    def source_slopes(self, evidence: Evidence) -> Tensor:
-        """The posterior mean of the constant slope on each source's standardised prediction."""
-        slopes, columns = self.slopes.clone(), evidence.profile.standardised(evidence.view)
-        for sources, dual in zip(self.sets, self.duals, strict=True):
-            mean = columns[:, sources].mean(1)
-            shared = (dual[c.SLOPE] + dual[c.VARYING].sum(0)) @ mean
-            slopes[sources] += (shared + dual[c.MIXTURE] @ (columns[:, sources] - mean[:, None])) / len(sources)
-        return slopes
-
-
-@dataclass(frozen=True)
-class Spread:
-    """Variances under the one Gaussian process whose kernel is the members' posterior mean kernel."""
-
-    average: Average
-    evidence: Evidence
-    factor: Tensor
-
-    @classmethod
-    def of(cls, average: Average, evidence: Evidence) -> Spread:
-        noise = torch.diag(average.covariances[:, -1].sum() / evidence.rows.weight)
-        gram = _mean_kernel(average, evidence.components(evidence.view, evidence.view))
-        return cls(average, evidence, cholesky(lambda: gram + noise)[0])
-
-    def variance(self, rows: View) -> Tensor:
-        """Of a new label, noise included."""
-        cross = _mean_kernel(self.average, self.evidence.components(self.evidence.view, rows))
-        explained = torch.linalg.solve_triangular(self.factor, cross, upper=False).square().sum(0)
-        prior = _mean_kernel(self.average, self.evidence.components(rows, None))
-        return (prior - explained).clamp_min(0) + self.average.covariances[:, -1].sum()
-
-    def held_out_variance(self) -> Tensor:
-        return 1 / inverse_diagonal(self.factor)
-
-
-def _mean_kernel(average: Average, components: Components) -> Tensor:
-    pairs = zip(average.sets, average.covariances, strict=True)
-    return torch.stack([torch.tensordot(weights[:-1], components(sources), 1) for sources, weights in pairs]).sum(0)
