@@ -8,12 +8,13 @@ import threading
 from argparse import Namespace
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import torchmtl
 from torchmtl.cli import folder, is_first_rank
-from torchmtl.cli.devices import usable_device
+from torchmtl.cli.devices import join_ranks, usable_device
 from torchmtl.cli.inputs import Training, read_training
 from torchmtl.cli.options import as_yaml
 from torchmtl.data.export import write_csv
@@ -30,12 +31,11 @@ def fit(options: Namespace) -> None:
     rows = read_training(options)
     # Identifiers have been set aside already, and any that are left were asked for.
     model = torchmtl.MultiTaskRegressor(solver=options.solver, keep_columns=True).to(usable_device(options.device))
-
-    def train(logger: Any) -> Report:
-        model.fit(rows.X, rows.y, rows.task, sample_weight=rows.weight, logger=logger)
-        return model.report(groups=rows.groups)
-
-    _run(model, train, rows, options)
+    train = partial(model.fit, rows.X, rows.y, rows.task, sample_weight=rows.weight, fabric=join_ranks(model.device))
+    if is_first_rank():
+        _run(model, train, partial(model.report, rows.groups), rows, options)
+    else:
+        train()
 
 
 def transfer(options: Namespace) -> None:
@@ -45,15 +45,12 @@ def transfer(options: Namespace) -> None:
     rows.layout.to = to = _target_task(rows, options.to)
     model = torchmtl.TransferRegressor(solver=options.solver).to(usable_device(options.device))
     target, source = (rows.task == to).to_numpy(), (rows.task != to).to_numpy()
-
-    def train(logger: Any) -> Report:
-        weight = {} if rows.weight is None else {"sample_weight": rows.weight[target]}
-        weight |= {} if rows.weight is None else {"source_sample_weight": rows.weight[source]}
-        sides = rows.X[source], rows.y[source], rows.X[target], rows.y[target]
-        model.fit(*sides, source=rows.task[source], logger=logger, **weight)
-        return model.report(groups=None if rows.groups is None else rows.groups[target], name=to)
-
-    _run(model, train, rows, options)
+    train = partial(model.fit, rows.X[source], rows.y[source], rows.X[target], rows.y[target], rows.task[source])
+    if rows.weight is not None:
+        train = partial(train, sample_weight=rows.weight[target], source_sample_weight=rows.weight[source])
+    if is_first_rank():
+        groups = None if rows.groups is None else rows.groups[target]
+        _run(model, train, partial(model.report, groups, name=to), rows, options)
 
 
 def _target_task(rows: Training, label: str) -> str:
@@ -68,10 +65,9 @@ def _target_task(rows: Training, label: str) -> str:
     return to
 
 
-def _run(model: Any, train: Callable[[Any], Report], rows: Training, options: Namespace) -> None:
-    if not is_first_rank():
-        train(None)
-        return
+def _run(
+    model: Any, train: Callable[..., Any], assess: Callable[[], Report], rows: Training, options: Namespace
+) -> None:
     from torchmtl.training.driver import as_logger
     from torchmtl.training.tensorboard import log_report
 
@@ -82,7 +78,8 @@ def _run(model: Any, train: Callable[[Any], Report], rows: Training, options: Na
         logger = as_logger(draft / folder.EVENTS)
         assert logger is not None
         try:
-            report = train(logger)
+            train(logger=logger)
+            report = assess()
             log_report(report, logger, settings={**model.settings(), "target": rows.y.name, "features": list(rows.X)})
         finally:
             logger.finalize("finished")
