@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, TypeAlias
 
 import torch
@@ -33,6 +33,12 @@ def check_kernel(kernel: KernelChoice) -> KernelChoice:
     return kernel
 
 
+@lru_cache(maxsize=64)
+def _named(name: str, lengthscale: float, device: torch.device) -> ModuleKernel:
+    """Shared between fits, since building a GPyTorch kernel costs more than a small fit does."""
+    return ModuleKernel(base_kernel(name, lengthscale).to(device).requires_grad_(False))
+
+
 @dataclass(frozen=True)
 class Similarity:
     """A `covariance.BaseKernel` on the user's inputs, defined by the estimator's setting and plain `state`."""
@@ -44,8 +50,7 @@ class Similarity:
     def _kernel(self) -> ModuleKernel:
         with torch.inference_mode(False):
             if isinstance(self.choice, str):
-                module = base_kernel(self.choice, self.state["lengthscale"]).to(self.state["scaler"]["centre"].device)
-                return ModuleKernel(module.requires_grad_(False))
+                return _named(self.choice, self.state["lengthscale"], self.state["scaler"]["centre"].device)
             return ModuleKernel(frozen(self.choice, self.state["values"]).double())
 
     def scaled(self, x: Inputs) -> Inputs:
