@@ -1,6 +1,5 @@
 """The average over members against plain formulas, and the intervals and verdicts built on it."""
 
-from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -51,7 +50,7 @@ def test_leave_one_out_equals_refits(source, monkeypatch):
     monkeypatch.setattr(type(evidence), "_own_unit", evidence._own_unit)
     monkeypatch.setattr(type(evidence), "components", lambda _, a, b: components(a, b))
     for keep in ~torch.eye(10, dtype=torch.bool):
-        part = replace(evidence, view=evidence.view[keep], rows=evidence.rows[keep])
+        part = evidence[keep]
         refits.append(evidence.rows.y[~keep] - Average.fit(part).mean(part, evidence.view[~keep]).total)
     assert_allclose(evidence.held_out().residual, torch.cat(refits), atol=1e-3)
 

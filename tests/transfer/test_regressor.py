@@ -149,6 +149,14 @@ def test_one_label_constant_labels_and_other_units(model):
     assert mse(fit(Xs[:1], ys[:1], Xt, Xt[:, 1]), X, X[:, 1]) < 0.01
 
 
+def test_a_gross_label_is_set_aside_unless_the_source_explains_it(model):
+    clean = mse(model.fit_target(Xt[1:], yt[1:]), X, y)
+    assert mse(model.fit_target(Xt, np.r_[-999, yt[1:]]), X, y) < 1.5 * clean
+    assert model.outliers_.tolist() == [0] and "gross" in str(model.report())
+    steep = np.r_[Xt[:9] / 40, [[4, 0]]]
+    assert not len(tm.TransferRegressor(lambda X: X[:, 0]).fit_target(steep, 3 * steep[:, 0]).outliers_)
+
+
 def test_a_new_target_equals_a_fresh_fit(model, fitted):
     expected = answers(fitted, X)
     assert np.array_equal(answers(model.fit_target(X, y).fit_target(Xt, yt), X), expected)

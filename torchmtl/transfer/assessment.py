@@ -47,6 +47,8 @@ def transfer_report(model: TransferRegressor, groups: Any, feature: str | int | 
     residuals = replace(residuals[place], groups=place if ids is None else ids[place])
     notes = [f"Column {column!r} was ignored: it is {reason}." for column, reason in model.ignored_columns_.items()]
     notes += [f"Target rows left out for having no label: {model.missing_labels_:,}."] * bool(model.missing_labels_)
+    if gross := len(model.outliers_):
+        notes.append(f"Target labels down-weighted as gross errors, in the fit and in the errors above: {gross:,}.")
     unit = "one target row at a time" if ids is None else f"whole groups (there are {len(ids.unique()):,})"
     report = Report.of_target(
         residuals,
@@ -108,7 +110,7 @@ def _by_group(evidence: Evidence, ids: Tensor) -> Tensor:
     folds, residual = ids % GROUP_FOLDS, evidence.rows.y.clone()
     for fold in folds.unique():
         inside, rest = (mask.nonzero()[:, 0] for mask in (folds == fold, folds != fold))
-        part = replace(evidence, view=evidence.view[rest], rows=evidence.rows[rest])
+        part = evidence[rest]
         residual[inside] -= Average.fit(part).mean(part, evidence.view[inside]).total
     return residual
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -12,12 +12,12 @@ from torch import Tensor
 
 from torchmtl.solvers.linalg import cholesky_solve, inverse_diagonal
 from torchmtl.transfer.components import Components, Scaling
-from torchmtl.transfer.domains import Sample
+from torchmtl.transfer.domains import Sample, thinned
 from torchmtl.transfer.members import FLAT, Members, from_draws, neighbours, prior_sample
 from torchmtl.transfer.view import Profile, View
 
 MEMBERS = ((12, 2048), (24, 1024), (40, 512), (100, 256))  # for up to so many labels, so many members
-FEWEST_MEMBERS = 128
+FEWEST_MEMBERS, MOST_LABELS = 128, 200
 ENOUGH_MEMBERS, REFINEMENTS = 6, 3  # with a smaller effective sample, members are added up to so many times
 CLOSE_FREEDOM, FREE_FREEDOM = 4.0, 0.5  # of the prior on σ², which is about 1, for close members and for the others
 LEVEL_RANGE = 10.0  # in deviations of the labels: the range over which an unknown level is uniform
@@ -64,6 +64,13 @@ class Evidence:
     profile: Profile
     scaling: Scaling
     alone: bool = False
+
+    def __getitem__(self, index: Tensor) -> Evidence:
+        return replace(self, view=self.view[index], rows=self.rows[index])
+
+    def thinned(self) -> Evidence:
+        """At most `MOST_LABELS` of the rows."""
+        return self if len(self.rows) <= MOST_LABELS else self[thinned(len(self.rows), MOST_LABELS, self.rows.y.device)]
 
     def components(self, a: View, b: View | None) -> Components:
         return Components(self.profile, self.scaling, self.view, a, b)

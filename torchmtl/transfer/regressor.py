@@ -16,6 +16,8 @@ from torchmtl.solvers.choose import check_solver
 from torchmtl.transfer.base import open_logger
 from torchmtl.transfer.components import Scaling
 from torchmtl.transfer.domains import Sample, blaming, target_rows, thinned
+from torchmtl.transfer.evidence import Evidence
+from torchmtl.transfer.outliers import trust
 from torchmtl.transfer.sources import REFERENCE_ROWS, ForeignSource, OurSources, encode
 from torchmtl.transfer.target import Target
 
@@ -96,14 +98,12 @@ class TransferRegressor(Estimator[Fitted]):
         self, X: Any, y: Any, X_unlabelled: Any = None, *, sample_weight: Any = None, logger: Any = None
     ) -> Self:
         """Replace the target, and keep the fitted sources or `source_model`. The arguments are as in `fit`."""
-        sources: OurSources | ForeignSource
-        if isinstance(self.source_model, MultiTaskRegressor):
-            sources = OurSources.adopt(self.source_model)
-        elif self.source_model is not None:
-            sources = ForeignSource.adopt(self.source_model, X, self.device)
-        elif self.is_fitted:
-            sources = self._fitted.sources
-        else:
+        sources, given = self._fitted.sources if self.is_fitted else None, self.source_model
+        if isinstance(given, MultiTaskRegressor):
+            sources = sources if isinstance(sources, OurSources) and sources.holds(given) else OurSources.adopt(given)
+        elif given is not None:
+            sources = ForeignSource.adopt(given, X, self.device)
+        if sources is None:
             raise NotFittedError("There is no source yet. Call fit first, or pass source_model= to the constructor.")
         return self._fit_target(sources, X, y, X_unlabelled, sample_weight, open_logger(logger))
 
@@ -122,12 +122,15 @@ class TransferRegressor(Estimator[Fitted]):
             with blaming("unlabelled"):
                 some = take(X_unlabelled, thinned(count_rows(X_unlabelled), REFERENCE_ROWS, torch.device("cpu")))
                 reference = encode(sources.schema, some, self.device)
-        target = Target.fit(view, rows, profile, Scaling.fit(rows, reference), logger)
+        scaling = Scaling.fit(rows, reference)
+        trusted = trust(Evidence(view, rows, profile, scaling))
+        target = Target.fit(view, replace(rows, weight=rows.weight * trusted), profile, scaling, logger)
         state = {
             "sources": sources.state,
             "target": target.state(),
             "index": seen.index.to(self.device),
             "place": place,
+            "trust": trusted,
             "rows": count,
             "missing": seen.missing,
         }
@@ -176,6 +179,12 @@ class TransferRegressor(Estimator[Fitted]):
         sources, target = self._fitted
         shares = target.source_shares().tolist()
         return dict(zip(sources.names(len(shares)), shares, strict=True))
+
+    @property
+    def outliers_(self) -> Tensor:
+        """The positions of the target rows whose labels were down-weighted as gross errors."""
+        state = self._fitted_state
+        return state["index"][state["trust"][state["place"]] < 1]
 
     @property
     def missing_labels_(self) -> int:

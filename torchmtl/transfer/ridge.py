@@ -124,8 +124,8 @@ class Ridge:
 
     def bound(self, **options: Any) -> Bound:
         """The empirical risk plus the stability bound on the gap."""
-        sizes = {"label_bound": self.label_bound, "kappa": self.kappa}
-        return no_transfer_bound(self.risk(self.rows), self.penalty, self.count, **sizes, **options)
+        options |= {"label_bound": self.label_bound, "kappa": self.kappa}
+        return no_transfer_bound(self.risk(self.rows), self.penalty, self.count, **options)
 
 
 def _rows(state: dict[str, Any]) -> Sample:

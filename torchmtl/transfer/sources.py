@@ -77,9 +77,14 @@ class OurSources:
             "models": [model._fitted_state for model in models],
             "schema": schema.state(),
             "names": names,
+            "labels": [_label_summary(model) for model in models],
             "reference": inputs_state(x),
         }
         return cls(template, state, models)
+
+    def holds(self, model: MultiTaskRegressor) -> bool:
+        """Whether `model` is still the fit that was adopted."""
+        return self.state["models"][0] is model._state
 
     def names(self, count: int) -> list[str | int]:
         return self.state["names"]
@@ -89,21 +94,13 @@ class OurSources:
 
     @cached_property
     def _profile(self) -> Profile:
-        numbers, kernels = [], []
-        for model, tasks in zip(self.models, self._tasks, strict=True):
-            solution = model._fitted.solution
-            sample, tuned = solution.sample, solution.tuned
-            for task in tasks:
-                mine = (sample.points.task == task).nonzero()[:, 0]
-                rows = Sample(sample.y[mine], sample.y[mine], (sample.weight * solution.trust)[mine])
-                noise = solution.noise[task] * tuned.scale[task] ** 2
-                unit = torch.maximum(rows.deviation(), noise.sqrt())
-                numbers.append(torch.stack([rows.mean(rows.y), unit, noise / unit**2]))
-            if isinstance(kernel := tuned.model.kernel("shared"), BlendKernel):
+        kernels = []
+        for model, (_, _, noise) in zip(self.models, self.state["labels"], strict=True):
+            if isinstance(kernel := model._fitted.solution.tuned.model.kernel("shared"), BlendKernel):
                 # A source that explains next to nothing has weighted its features by chance.
-                trust = ((1 - min(row[2] for row in numbers[-len(tasks) :])) / WEAK_SIGNAL).clamp_max(1) ** 2
+                trust = ((1 - noise.min()) / WEAK_SIGNAL).clamp(0, 1) ** 2
                 kernels.append(replace(kernel, scales=kernel.scales**trust, slopes=kernel.slopes**trust))
-        level, unit, noise = torch.stack(numbers).T
+        level, unit, noise = torch.cat(self.state["labels"], 1)
         return Profile(level, unit, noise, kernels, self.reference)
 
     def view(self, X: Any) -> View:
@@ -194,6 +191,22 @@ class ForeignSource:
         spread, gap = (predictions - predictions[0]).std(0, correction=0), (predictions - y[:, None]).abs().mean(0)
         unit = torch.where(spread > 0, spread, torch.where(gap > 0, gap, 1))
         return Profile(predictions.mean(0), unit, torch.full_like(unit, 0.1), [], target.x[:0])
+
+
+def _label_summary(model: MultiTaskRegressor) -> Tensor:
+    """`Profile.level`, `unit` and `noise` for each task that has rows, shape (3, tasks)."""
+    solution = model._fitted.solution
+    sample, columns = solution.sample, []
+    noise = (solution.noise * solution.tuned.scale.square())[sample.points.task]
+    if "mean" not in solution.posterior.exact:  # local models explain most noise as detail that no target shares
+        noise = solution.leave_one_out().residual.square()
+    for task in _present(model).tolist():
+        mine = sample.points.task == task
+        rows = Sample(sample.y[mine], sample.y[mine], (sample.weight * solution.trust)[mine])
+        variance = rows.mean(noise[mine])
+        unit = torch.maximum(rows.deviation(), variance.sqrt()).clamp_min(1e-100)
+        columns.append(torch.stack([rows.mean(rows.y), unit, variance / unit**2]))
+    return torch.stack(columns, 1)
 
 
 def _takes_tensors(model: Any) -> bool:

@@ -16,13 +16,12 @@ from torchmtl.multitask.regressor import MultiTaskRegressor
 from torchmtl.risk.intervals import FEWEST_TO_RANK, std_multiplier
 from torchmtl.transfer.average import Average, Mean, Spread
 from torchmtl.transfer.components import Scaling
-from torchmtl.transfer.domains import Sample, thinned
-from torchmtl.transfer.evidence import Evidence, HeldOut
+from torchmtl.transfer.domains import Sample
+from torchmtl.transfer.evidence import MOST_LABELS, Evidence, HeldOut
 from torchmtl.transfer.ridge import points
 from torchmtl.transfer.view import Profile, View
 
 FEW_LABELS = 40  # with more, length-scales are tuned on the target too
-MOST_AVERAGED = 200  # labels that the members are conditioned on
 _BLOCK_ENTRIES = 2**16  # pairs of a label and a query, each of which takes a number per component
 
 
@@ -49,7 +48,7 @@ class Target:
 
     @classmethod
     def fit(cls, view: View, rows: Sample, profile: Profile, scaling: Scaling, logger: Any = None) -> Target:
-        evidence = _evidence(view, rows, profile, scaling)
+        evidence = Evidence(view, rows, profile, scaling).thinned()
         target = cls(view, rows, evidence, Average.fit(evidence), [], rows.y.new_ones(1))
         if len(rows) <= FEW_LABELS:
             return target
@@ -61,7 +60,7 @@ class Target:
         left, alone = (model._fitted.solution.leave_one_out().residual for model in tuned)
         share = (rows.mean(alone * (alone - left)) / rows.mean((alone - left).square())).nan_to_num(1.0).clamp(0, 1)
         # Tuning flatters those residuals, so they cannot be compared with the average's. Its share is set instead.
-        averaged = FEW_LABELS / len(rows) / 1.5 if len(rows) <= MOST_AVERAGED else 0.0
+        averaged = FEW_LABELS / len(rows) / 1.5 if len(rows) <= MOST_LABELS else 0.0
         shares = torch.stack([share.new_tensor(averaged), (1 - averaged) * share, (1 - averaged) * (1 - share)])
         return replace(target, tuned=tuned, shares=shares)
 
@@ -148,16 +147,9 @@ class Target:
     def from_state(cls, state: dict[str, Any], profile: Callable[[View, Tensor], Profile]) -> Target:
         view, y = View.from_state(state["view"]), state["y"]
         rows = Sample(view.x, y, state["weight"])
-        evidence = _evidence(view, rows, profile(view, y), Scaling(**state["scaling"]))
+        evidence = Evidence(view, rows, profile(view, y), Scaling(**state["scaling"])).thinned()
         tuned = [MultiTaskRegressor().to(y.device)._store(part) for part in state["tuned"]]
         return cls(view, rows, evidence, Average(**state["average"]), tuned, state["shares"])
-
-
-def _evidence(view: View, rows: Sample, profile: Profile, scaling: Scaling) -> Evidence:
-    if len(rows) <= MOST_AVERAGED:
-        return Evidence(view, rows, profile, scaling)
-    index = thinned(len(rows), MOST_AVERAGED, rows.y.device)
-    return Evidence(view[index], rows[index], profile, scaling)
 
 
 def _leave_one_out(model: MultiTaskRegressor) -> Tensor:
