@@ -18,7 +18,7 @@ from torchmtl.transfer.ridge import least
 LARGEST_BASIS = 20_000
 LARGEST_TUNED_BASIS = 1_000
 _KNOTS = 65
-_BLOCK_ENTRIES = 2**20
+_BLOCK_ENTRIES = 2**17  # small enough to stay in cache
 
 
 @dataclass(frozen=True)
