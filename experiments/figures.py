@@ -11,12 +11,14 @@ import pandas as pd
 from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.text import Text
+from matplotlib.ticker import LogLocator, NullLocator
 
 from experiments.study import Study
 from torchmtl.report.lettering import letter
 
 COLOURS = [*colormaps["tab10"](range(10)), *colormaps["Dark2"]([0, 3, 5, 2])]
-MARKERS = "os+^vDx<>p*h"
+MARKERS = "osP^vDX<>p*h"
 
 
 def draw(summary: pd.DataFrame, study: Study) -> Figure:
@@ -33,7 +35,10 @@ def draw(summary: pd.DataFrame, study: Study) -> Figure:
         axes = figure.add_subplot(rows, columns, at)
         (_points if isinstance(panel["x"].iloc[0], str) else _curves)(axes, panel, styles)
         axes.set(xlabel=panel["x_is"].iloc[0], ylabel=panel["measure"].iloc[0])
-        axes.set_yscale("log" if study.logarithmic else "linear")
+        if study.logarithmic:
+            axes.set_yscale("log")
+            axes.yaxis.set(major_locator=LogLocator(subs=(1, 2, 5)), minor_locator=NullLocator())
+            axes.yaxis.set_major_formatter("{x:g}")
         axes.grid(alpha=0.25)
         letter(axes.set_title("", fontsize=10), title, longest=60)
         for label in axes.legend(fontsize=8, frameon=False, loc="upper left", bbox_to_anchor=(1, 1)).get_texts():
@@ -51,7 +56,7 @@ def _curves(axes: Axes, panel: pd.DataFrame, styles: dict[str, Any]) -> None:
         x, mean, theory = (curve[name].to_numpy(float) for name in ("x", "mean", "theory"))
         axes.errorbar(x, mean, curve["standard_error"], label=method, linewidth=1.2, elinewidth=0.6, **styles[method])
         if np.isfinite(theory).all():
-            axes.plot(x, theory * (mean @ theory) / (theory @ theory), "--", color=styles[method]["color"], linewidth=1)
+            axes.plot(x, theory * np.median(mean / theory), "--", color=styles[method]["color"], linewidth=1)
     axes.set_xticks(panel["x"].unique().astype(int))
 
 
@@ -60,7 +65,7 @@ def _points(axes: Axes, panel: pd.DataFrame, styles: dict[str, Any]) -> None:
     for at, (method, part) in enumerate(methods):
         x = [names.index(name) + 0.6 * ((at + 0.5) / len(methods) - 0.5) for name in part["x"]]
         axes.errorbar(x, part["mean"], part["standard_error"], label=method, linestyle="", **styles[method])
-    axes.set_xticks(range(len(names)), [letter(axes.title, name) for name in names])
+    axes.set_xticks(range(len(names)), [letter(Text(), name) for name in names])
     axes.set_xlim(-0.5, len(names) - 0.5)
     for label, name in zip(axes.get_xticklabels(), names, strict=True):
         letter(label, name)
