@@ -101,7 +101,7 @@ class Plan:
         problem, unit = scaled
         rows = inside.nonzero()[:, 0]
         if self.by_fold:
-            rest = solve(problem[(~inside).nonzero()[:, 0]], self.solver, mean_only=True)
+            rest = solve(problem[(~inside).nonzero()[:, 0]], mean_only=True)  # may lack the whole's structure
             return (problem.y[rows] - rest.mean(problem.points[rows])) * unit[rows]
         if not self.grouped:
             return (leave_one_out(solve(problem, self.solver)).residual * unit)[rows]

@@ -98,7 +98,7 @@ def _gain(report: Report) -> Figure:
 def _scatter(held_out: HeldOut) -> Figure:
     figure, axes = _canvas("Predicted against observed", 5.2, 5.2)
     many = len(held_out.observed) > 200
-    axes.scatter(*(part.numpy() for part in held_out), s=7 if many else 25, alpha=0.4 if many else 0.9, c=BLUE, lw=0)
+    axes.scatter(held_out.observed, held_out.predicted, s=7 if many else 25, alpha=0.4 if many else 0.9, c=BLUE, lw=0)
     limits = min(axes.get_xlim()[0], axes.get_ylim()[0]), max(axes.get_xlim()[1], axes.get_ylim()[1])
     axes.plot(limits, limits, color="black", linewidth=0.8)
     axes.set(xlim=limits, ylim=limits, xlabel="observed", ylabel="predicted, with the row held out")
