@@ -56,21 +56,25 @@ def run_peers(peers: Any, names: list[str], seeds: range) -> pd.DataFrame:
     return groups.agg(seeds=("rmse", "count"), rmse=("rmse", "mean"))
 
 
-def split_conformal(peers: Any, name: str, seeds: range) -> pd.Series:
-    """Each case's mean score of 90% intervals around a peer fitted on 5 of 10 labels and calibrated on the others.
+def split_conformal(peers: Any, recorded: pd.DataFrame, seeds: range) -> pd.DataFrame:
+    """The mean score of 90% intervals around each case's best scikit-learn peer, fitted on 5 of the 10 labels.
 
-    The exact rule needs 9 calibration rows to give a finite interval, so the largest of the 5 residuals is used.
+    The exact rule needs 9 calibration rows to give a finite interval, so the largest of the other 5 residuals is used.
     """
-    method, scores = peers.METHODS[name], []
-    for case, seed in product(peers.TRANSFER, seeds):
-        job = peers.load(case, 10, seed)
+    usable = recorded[
+        (recorded.labels == 10) & recorded.method.map(lambda name: peers.METHODS[name].package == "sklearn")
+    ]
+    best, scores = usable.loc[usable.groupby("case").rmse.idxmin()], []
+    for (case, name), seed in product(zip(best.case, best.method, strict=True), seeds):
+        method, job = peers.METHODS[name], peers.load(case, 10, seed)
         asked = peers.stacked(job._replace(source=job.target.take(np.arange(5, 10)), target=job.test))
         model = peers.source_model(method.fit_source, case, seed)[0] if method.fit_source else None
         fitted = method.predict(job._replace(target=job.target.take(np.arange(5)), test=asked, model=model))
         errors = torch.tensor(asked.y - fitted) * job.unit
         reach = errors[:5].abs().max()
-        scores.append((case, interval_score(-reach, reach, errors[5:], 0.9).mean().item()))
-    return pd.DataFrame(scores, columns=["case", name]).groupby("case")[name].mean()
+        scores.append((case, name, interval_score(-reach, reach, errors[5:], 0.9).mean().item()))
+    table = pd.DataFrame(scores, columns=["case", "peer", "split_conformal"])
+    return table.groupby("case").agg({"peer": "first", "split_conformal": "mean"})
 
 
 def ratios(ours: pd.DataFrame, peers: pd.DataFrame) -> pd.DataFrame:
@@ -86,15 +90,15 @@ def main() -> None:
     parser.add_argument("folder", type=Path)
     parser.add_argument("--seeds", type=int, nargs=2, default=(0, 4), metavar=("FIRST", "LAST"))
     parser.add_argument("--peers", nargs="+", default=["target_only"], help="to run, for seeds other than 0 to 4")
-    parser.add_argument("--conformal", nargs="+", default=[], help="peers to put split-conformal intervals around")
+    parser.add_argument("--conformal", action="store_true", help="compare with split-conformal intervals")
     options = parser.parse_args()
     reference, seeds = options.folder / "reference", range(options.seeds[0], options.seeds[1] + 1)
     if not (reference / "transfer_peers.py").is_file() or not seeds:
         parser.error("FOLDER must hold reference/transfer_peers.py, and FIRST must not exceed LAST.")
     sys.path.insert(0, str(reference))
     code, ours = import_module("transfer_peers"), measure(import_module("cases"), seeds)
-    recorded = seeds == RECORDED_SEEDS
-    peers = pd.read_csv(reference / "transfer_peers.csv") if recorded else run_peers(code, options.peers, seeds)
+    recorded = pd.read_csv(reference / "transfer_peers.csv")
+    peers = recorded if seeds == RECORDED_SEEDS else run_peers(code, options.peers, seeds)
 
     errors = peers[peers.seeds == len(seeds)].pivot(index=SETTING, columns="method", values="rmse")
     table = ours.drop(columns="seed").groupby(SETTING).mean()
@@ -103,12 +107,8 @@ def main() -> None:
         table.round(3).to_string(), "Our RMSE over each peer's:", ratios(ours, peers).round(3).to_string(), sep="\n\n"
     )
     if options.conformal:
-        scores = [
-            table.interval_score.xs(10, level="labels"),
-            *(split_conformal(code, n, seeds) for n in options.conformal),
-        ]
-        print("\nInterval scores at 10 labels, ours and split-conformal:\n")
-        print(pd.concat(scores, axis=1).round(3).to_string())
+        scores = split_conformal(code, recorded, seeds).assign(ours=table.interval_score.xs(10, level="labels"))
+        print("\nInterval scores at 10 labels:", scores.round(3).to_string(), sep="\n\n")
 
 
 if __name__ == "__main__":

@@ -31,7 +31,6 @@ if TYPE_CHECKING:
 
 GROUP_FOLDS = 5
 DECISIVE_ODDS = 10.0  # a Bayes factor that, with any held-out gain, means "helped"
-SUPPORTING_ODDS = 3.0  # and one that does with a held-out gain whose interval is above zero
 CURVE_STEPS = 150
 
 
@@ -63,9 +62,9 @@ def transfer_report(model: TransferRegressor, groups: Any, feature: str | int | 
 
 def _judged(report: Report, log_odds: float) -> Report:
     """Let the Bayes factor settle "helped": a few held-out errors alone can hardly tell even a gain of a quarter."""
-    line, needed = report.overall, SUPPORTING_ODDS if report.verdict == "helped" else DECISIVE_ODDS
+    line = report.overall
     if line.gain > NEGLIGIBLE and line.rows >= FEWEST_TO_COMPARE:
-        line = line._replace(verdict="helped" if log_odds >= math.log(needed) else "no clear difference")
+        line = line._replace(verdict="helped" if log_odds >= math.log(DECISIVE_ODDS) else "no clear difference")
     odds = "over 1,000" if log_odds > math.log(1000) else f"{math.exp(log_odds):,.1f}"
     note = f"The target's labels are {odds} times as probable with the sources as without; the verdict weighs this too."
     return replace(report, tasks=[line], overall=line, notes=[note, *report.notes])
