@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple, Protocol
 
 import torch
@@ -66,7 +67,9 @@ class TaskMatrix:
     def cross(self, s: Tensor, t: Tensor) -> Tensor:
         """M[s_i, t_j], shape (..., len(s), len(t))."""
         if self.matrix is not None:
-            return self.matrix[s][:, t] if s.ndim == 1 else self.matrix[s.unsqueeze(-1), t.unsqueeze(-2)]
+            if s.ndim > 1:
+                return self.matrix[s.unsqueeze(-1), t.unsqueeze(-2)]
+            return self.matrix[s][:, t] if len(s) <= len(t) else self.matrix[:, t][s]
         parts = [] if self.factor is None else [self.factor[s] @ self.factor[t].mT]
         if self.own is not None:
             parts.append(torch.where(s.unsqueeze(-1) == t.unsqueeze(-2), self.own[s].unsqueeze(-1), 0))
@@ -81,6 +84,10 @@ class TaskMatrix:
 
     def split(self) -> tuple[Tensor, Tensor]:
         """(F, v) with M = F Fᵀ + diag(v), and few columns in F where M allows it. Not differentiable."""
+        return self._split
+
+    @cached_property
+    def _split(self) -> tuple[Tensor, Tensor]:
         diagonal = self.diagonal().detach()
         if self.matrix is None:
             factor = diagonal.new_zeros(len(diagonal), 0) if self.factor is None else self.factor.detach()
@@ -145,7 +152,7 @@ class Covariance:
     def upper_gram(self, a: Points) -> Tensor:
         """The upper triangle of the Gram matrix, built in place by row blocks. The rest is undefined."""
         gram = dense_part(a.x).new_empty(len(a), len(a))
-        for rows in a.blocks(len(a)):
+        for rows in a.blocks(max(len(a), 1300)):  # short blocks follow the triangle
             gram[rows, rows.start :] = self.cross(a[rows], a[rows.start :])
         gram.diagonal().copy_(self.diagonal(a))  # distances from inner products are inexact at zero
         return gram

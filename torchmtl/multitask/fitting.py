@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -16,6 +17,7 @@ from torchmtl.multitask.tuning import Tuner
 from torchmtl.solvers.choose import solve
 from torchmtl.solvers.merge import MergedPosterior
 from torchmtl.solvers.posterior import LeaveOneOut
+from torchmtl.solvers.team import ALONE, Team
 
 
 @dataclass(frozen=True)
@@ -32,12 +34,18 @@ class Solution:
     tuned: Tuned
     posterior: MergedPosterior
 
+    @property
+    def noise(self) -> Tensor:
+        """Each task's noise variance, in units of its scale."""
+        factor = self.posterior.noise_factor
+        return self.tuned.model.noise * (1 if factor is None else factor)
+
     def mean(self, points: Points) -> Tensor:
         return self.tuned.centre[points.task] + self.tuned.scale[points.task] * self.posterior.mean(points)
 
     def variance(self, points: Points) -> Tensor:
         """Of a new label under the model, noise included."""
-        variance = self.posterior.variance(points) + self.tuned.model.noise[points.task]
+        variance = self.posterior.variance(points) + self.noise[points.task]
         return variance * self.tuned.scale[points.task].square()
 
     def leave_one_out(self) -> LeaveOneOut:
@@ -45,31 +53,50 @@ class Solution:
         residual, variance = leave_one_out(self.posterior)
         task = self.sample.points.task
         scale = self.tuned.scale[task]
-        return LeaveOneOut(residual * scale, (variance + self.tuned.model.noise[task]) * scale.square())
+        return LeaveOneOut(residual * scale, (variance + self.noise[task]) * scale.square())
 
 
-def condition(tuned: Tuned, sample: Sample, trust: Tensor, solver: str) -> Solution:
+def condition(tuned: Tuned, sample: Sample, trust: Tensor, solver: str, team: Team = ALONE) -> Solution:
     """Solve for `sample` with hyperparameters that may come from other rows."""
-    return Solution(sample, trust, tuned, solve(tuned.problem(sample.points, sample.y, sample.weight * trust), solver))
+    problem = tuned.problem(sample.points, sample.y, sample.weight * trust)
+    return Solution(sample, trust, tuned, solve(problem, solver, groups=sample.groups, team=team))
 
 
-def fit(sample: Sample, tuner: Tuner, solver: str) -> Solution:
+def fit(sample: Sample, tuner: Tuner, solver: str, team: Team = ALONE) -> Solution:
+    """Every choice is made by the team's first process."""
+
     def attempt(trusted: Tensor) -> Solution:
-        return condition(tuner.tune(replace(sample, weight=sample.weight * trusted)), sample, trusted, solver)
+        state = team.from_first(lambda: tuner.tune(replace(sample, weight=sample.weight * trusted)).state())
+        return condition(tuner.restore(state), sample, trusted, solver, team)
 
     plain = best = attempt(torch.ones_like(sample.y))
-    if not (sample.y - sample.y.median()).abs().median():  # mostly one value: the rest are the signal
-        return plain
-    residual, variance = plain.leave_one_out()
-    allowed = 1.1 * sample.weight @ (residual / plain.tuned.scale[sample.points.task]).square()
     for _ in range(3):
-        trusted = trust(residual / variance.sqrt(), sample.points.task, sample.weight, sample.num_tasks)
-        if torch.equal(trusted < 1, best.trust < 1) and (trusted / best.trust).log().abs().max() < 3:
+        if (trusted := team.from_first(partial(_revised_trust, best))) is None:
             break
         robust = attempt(trusted)
-        residual, variance = robust.leave_one_out()
-        # Rows that predict each other are a feature of the function, however extreme.
-        if sample.weight @ (residual / plain.tuned.scale[sample.points.task]).square() > allowed:
+        if team.from_first(partial(_predicts_worse, robust, plain)):
             break
         best = robust
     return best
+
+
+def _revised_trust(solution: Solution) -> Tensor | None:
+    """None if the solution's own is about right."""
+    sample, rough = solution.sample, solution.posterior.rough_scores()
+    judge = partial(trust, task=sample.points.task, weight=sample.weight, num_tasks=sample.num_tasks)
+    if not (sample.y - sample.y.median()).abs().median():  # mostly one value: the rest are the signal
+        return None
+    if rough is not None and solution.trust.min() == 1 and judge(rough).min() == 1:
+        return None
+    residual, variance = solution.leave_one_out()
+    trusted = judge(residual / variance.sqrt())
+    changed = ((trusted < 1) != (solution.trust < 1)).sum() > 0.1 * (solution.trust < 1).sum()
+    return trusted if changed or (trusted / solution.trust).log().abs().max() > 4 else None
+
+
+def _predicts_worse(robust: Solution, plain: Solution) -> bool:
+    """Rows that predict each other are a feature of the function, however extreme they are."""
+    sample = plain.sample
+    weight = sample.weight / plain.tuned.scale[sample.points.task].square()
+    errors = [weight @ solution.leave_one_out().residual.square() for solution in (robust, plain)]
+    return bool(errors[0] > 1.1 * errors[1])

@@ -91,6 +91,6 @@ class Form:
         stationary[self.smooth :] = 0
         prior.each(0.6, dict.fromkeys(every_scale, stationary) | dict.fromkeys(every_slope, 2 * linear))
         if self.columns <= SEPARATE_COLUMNS:
-            prior.each(1.0, dict.fromkeys(every_slope, linear))
+            prior.each(2.0, dict.fromkeys(every_slope, linear))
             if len(self.parts) > 1:
                 prior.each(0.4, {"own.scales": stationary, "own.slopes": 2 * linear})

@@ -14,7 +14,7 @@ from torchmtl.kernels.blend import BlendKernel, ConstantKernel
 from torchmtl.kernels.covariance import BaseKernel, Covariance, Points, TaskMatrix, Term
 from torchmtl.kernels.inputs import Inputs
 from torchmtl.kernels.module import ModuleKernel
-from torchmtl.solvers.posterior import Problem
+from torchmtl.solvers.posterior import Problem, Refiner
 
 Values = dict[str, Tensor]
 Parts = Mapping[str, Any]
@@ -84,6 +84,18 @@ class Model:
         matrix[-1, -1] = 1
         return TaskMatrix(matrix * gain * gain[:, None])
 
+    def times(self, unit: Tensor) -> Model:
+        """The same model for labels multiplied by `unit`."""
+        powers = {"shared.gain": 1, "own.gain": 1, "level": 2, "noise": 2}
+        return Model({name: v + powers.get(name, 0) * unit.log() for name, v in self.values.items()}, self.parts)
+
+    def state(self) -> dict[str, Any]:
+        return {"values": self.values, "parts": {name: snapshot(part) for name, part in self.parts.items()}}
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any], templates: Mapping[str, nn.Module]) -> Model:
+        return cls(state["values"], {name: frozen(templates[name], saved) for name, saved in state["parts"].items()})
+
 
 @dataclass(frozen=True)
 class Tuned:
@@ -92,17 +104,12 @@ class Tuned:
     model: Model
     centre: Tensor
     scale: Tensor
+    refiner: Refiner
 
     def problem(self, points: Points, y: Tensor, weight: Tensor) -> Problem:
         """The problem for labels in the user's units."""
         standard = (y - self.centre[points.task]) / self.scale[points.task]
-        return Problem(self.model.covariance(), points, standard, self.model.noise[points.task] / weight)
+        return Problem(self.model.covariance(), points, standard, self.model.noise[points.task] / weight, self.refiner)
 
     def state(self) -> dict[str, Any]:
-        parts = {name: snapshot(part) for name, part in self.model.parts.items()}
-        return {"values": self.model.values, "parts": parts, "centre": self.centre, "scale": self.scale}
-
-    @classmethod
-    def from_state(cls, state: dict[str, Any], templates: Mapping[str, nn.Module]) -> Tuned:
-        parts = {name: frozen(templates[name], values) for name, values in state["parts"].items()}
-        return cls(Model(state["values"], parts), state["centre"], state["scale"])
+        return {"model": self.model.state(), "centre": self.centre, "scale": self.scale}

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 THRESHOLD = 5.0  # in standard deviations of the other residuals
-HARM = 0.15  # extreme rows are left alone unless they hold this share of the squared residuals
+HARM = 0.25  # extreme rows are left alone unless they hold this share of the squared residuals
 
 
 def trust(z: Tensor, task: Tensor, weight: Tensor, num_tasks: int) -> Tensor:

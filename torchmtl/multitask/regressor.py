@@ -17,7 +17,7 @@ from torchmtl.data.targets import count_rows, observed
 from torchmtl.data.wide import every_task, long_form
 from torchmtl.estimator import Estimator
 from torchmtl.kernels.covariance import Points
-from torchmtl.kernels.inputs import Inputs, as_inputs, inputs_from_state, inputs_state
+from torchmtl.kernels.inputs import Inputs, as_inputs, dense_part, inputs_from_state, inputs_state
 from torchmtl.kernels.multitask import MultiTaskKernel
 from torchmtl.kernels.named import base_kernel
 from torchmtl.kernels.relations import Relation
@@ -25,7 +25,6 @@ from torchmtl.multitask import fitting
 from torchmtl.multitask.assessment import regressor_report
 from torchmtl.multitask.calibration import Calibration
 from torchmtl.multitask.fitting import Solution
-from torchmtl.multitask.model import Tuned
 from torchmtl.multitask.sample import Sample
 from torchmtl.multitask.tuning import Tuner
 from torchmtl.report import BoundsTable, Report, StabilityTable
@@ -34,6 +33,7 @@ from torchmtl.solvers.choose import check_solver, restore, solution_state
 from torchmtl.solvers.merge import Groups
 
 if TYPE_CHECKING:
+    from lightning.fabric import Fabric
     from lightning.pytorch.loggers import Logger
 
 
@@ -110,6 +110,7 @@ class MultiTaskRegressor(Estimator[Fitted]):
         *,
         sample_weight: Any = None,
         logger: Logger | str | os.PathLike[str] | None = None,
+        fabric: Fabric | None = None,
     ) -> Self:
         """Tune and solve. Rows whose label is NaN or whose weight is 0 are left out.
 
@@ -119,7 +120,9 @@ class MultiTaskRegressor(Estimator[Fitted]):
             task: A string or integer label per row. Without it, a y of shape (n,) is a single task.
             sample_weight: Each row's precision, relative to the others. Weight 2 is the same as repeating the row.
             logger: A folder for TensorBoard events, or a Lightning logger. By default nothing is written.
+            fabric: A launched Fabric, whose ranks each pass all the rows and then share a large solve.
         """
+        from torchmtl.training.distributed import join
         from torchmtl.training.driver import as_logger
 
         count, wide = count_rows(X), task is None and _is_wide(y)
@@ -141,7 +144,11 @@ class MultiTaskRegressor(Estimator[Fitted]):
         scaler = FeatureScaler.fit(_columns(raw), weight, keep_layout=self.kernel is not None)
         sample = Sample.of(Points(as_inputs(*scaler(_columns(raw))), ids[index]), y, weight, len(labels) + 1)
         tuner = Tuner(scaler.smooth, self._templates(), logger=as_logger(logger))
-        solution = fitting.fit(sample, tuner, self.solver)
+        team = join(fabric, self.device, [dense_part(raw), y, weight, sample.points.task])
+        try:
+            solution = fitting.fit(sample, tuner, self.solver, team)
+        finally:
+            tuner.logger = None  # the solution keeps the tuner, for solves of other rows
         state = {
             "schema": schema.state(),
             "labels": labels.names,
@@ -261,7 +268,7 @@ class MultiTaskRegressor(Estimator[Fitted]):
         points = Points(as_inputs(*scaler(_columns(raw))), state["task"])
         groups, trust = Groups(*state["groups"]), state["trust"]
         sample = Sample(points, state["y"], state["weight"], groups, state["repeats"], len(labels) + 1)
-        tuned = Tuned.from_state(state["tuned"], self._templates())
+        tuned = Tuner(scaler.smooth, self._templates()).restore(state["tuned"])
         posterior = restore(tuned.problem(points, sample.y, sample.weight * trust), state["solution"])
         solution = Solution(sample, trust, tuned, posterior)
         return Fitted(Schema.from_state(state["schema"]), labels, scaler, solution, raw, state["index"], state["rows"])

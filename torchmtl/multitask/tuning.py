@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor, nn
@@ -17,8 +17,10 @@ from torchmtl.multitask.clusters import missed_loadings
 from torchmtl.multitask.evidence import DefaultEvidence, Evidence
 from torchmtl.multitask.form import Form
 from torchmtl.multitask.model import Model, Parts, Tuned
+from torchmtl.multitask.refining import LocalRefiner
 from torchmtl.multitask.sample import Block, Sample
 from torchmtl.multitask.subsample import coarse_blocks, tuning_blocks
+from torchmtl.solvers.choose import exact_rows
 
 if TYPE_CHECKING:
     from lightning.pytorch.loggers import Logger
@@ -26,7 +28,7 @@ if TYPE_CHECKING:
 MEMBER_ROWS = 4  # a task with fewer labels has no effects of its own
 MOST_MEMBERS = 300
 COARSE_ROWS = 360  # blocks of twice this size are first tuned in pieces of this size
-RANK_GAIN = 0.01  # nats a row that more loadings must gain: about 1% of the error
+RANK_GAIN = 0.002  # nats a row that more loadings must gain
 
 
 @dataclass
@@ -51,14 +53,23 @@ class Tuner:
         task = sample.points.task
         centre, scale = task_scales(sample.y, task, sample.weight, sample.counts())
         rows = sample.merged((sample.y - centre[task]) / scale[task])
-        return Tuned(self.tune_blocks(tuning_blocks(rows, scattered=False), scale), centre, scale)
+        blocks = tuning_blocks(rows, scattered=len(rows) > exact_rows(rows.points.x))
+        return self.restore({"model": self.tune_blocks(blocks, scale).state(), "centre": centre, "scale": scale})
 
-    def tune_blocks(self, blocks: list[Block], scale: Tensor) -> Model:
-        """The model for blocks of standardised labels, which are treated as independent."""
+    def restore(self, state: dict[str, Any]) -> Tuned:
+        """The inverse of `Tuned.state`."""
+        model = Model.from_state(state["model"], self.templates)
+        return Tuned(model, state["centre"], state["scale"], LocalRefiner(self, model))
+
+    def tune_blocks(self, blocks: list[Block], scale: Tensor, guide: Model | None = None) -> Model:
+        """The model for blocks of standardised labels, which are treated as independent.
+
+        `scale` is each task's, up to a factor. With a `guide`, the blocks are cells of that model's residuals.
+        """
         counts = torch.zeros_like(scale)
         for block in blocks:
             counts.index_add_(0, block.points.task, block.repeats + 1)
-        form = self._form(blocks, counts, scale)
+        form = self._form(blocks, counts, scale, guide)
         wanted = (*form.parts, "relation") if self.share else form.parts
         parts = {name: copy.deepcopy(self.templates[name]).to(scale) for name in wanted if name in self.templates}
         every = torch.arange(len(scale), device=scale.device)
@@ -66,26 +77,36 @@ class Tuner:
         blocks = [replace(b, points=Points(b.points.x, torch.searchsorted(tasks, b.points.task))) for b in blocks]
         form, best = self._widen(form, tasks, self._first_fit(form, tasks, blocks, parts))
         values = form.prior(every).values(best.coefficients.detach())
-        return Model(values, {name: part.requires_grad_(False).eval() for name, part in best.parts.items()})
+        return Model(values, dict(best.parts.items()))
 
-    def _form(self, blocks: list[Block], counts: Tensor, scale: Tensor) -> Form:
+    def _form(self, blocks: list[Block], counts: Tensor, scale: Tensor, guide: Model | None = None) -> Form:
         several, relation = int((counts > 0).sum()) > 1, "relation" in self.templates
         parts = ("own",) if not self.share else ("shared", "own") if several and not relation else ("shared",)
         members = counts.argsort(descending=True, stable=True)[:MOST_MEMBERS]
         members = members[(counts[members] >= MEMBER_ROWS) & several].sort().values
         log_scale = scale.log() - scale[counts > 0].log().mean()
         log_scale *= log_scale.abs() > 1e-9
-        dense = torch.cat([dense_part(block.points.x) for block in blocks])
-        variance = dense.var(0, correction=0) if dense.shape[1] else dense[0]  # torch warns if there are no columns
-        sparse = variance.new_zeros(int(isinstance(blocks[0].points.x, SparseRows)))
-        scales, slopes = (  # both give the rows a total variance of 1
-            None
-            if "shared" in self.templates
-            else torch.cat([power * v.sum().clamp_min(1e-3).log().expand_as(v), sparse])
-            for power, v in ((-0.5, variance[: self.smooth]), (-1, variance))
-        )
+        scales, slopes = (None, None) if "shared" in self.templates else self._typical(blocks, guide)
         rank = int(self.share and not relation)
-        return Form(parts, log_scale, members, rank, scales, slopes, self.smooth, len(variance))
+        return Form(
+            parts, log_scale, members, rank, scales, slopes, self.smooth, dense_part(blocks[0].points.x).shape[1]
+        )
+
+    def _typical(self, blocks: list[Block], guide: Model | None) -> tuple[Tensor, Tensor]:
+        """Log scales and log slopes that give the rows a total variance of 1."""
+        parts = [dense_part(block.points.x) for block in blocks]
+        x = torch.cat(parts if guide is None else [part - part.mean(0) for part in parts])
+        variance, sparse = (
+            (x - x.mean(0)).square().mean(0),
+            x.new_zeros(int(isinstance(blocks[0].points.x, SparseRows))),
+        )
+        shape = torch.zeros_like(variance[: self.smooth])
+        if guide is not None:
+            shape = guide.values["shared.scales" if self.share else "own.scales"][: self.smooth]
+            shape = shape - shape.mean()
+        scales = shape - (variance[: self.smooth] @ (2 * shape).exp()).clamp_min(1e-12).log() / 2
+        slopes = -torch.cat(parts).square().mean(0).sum().clamp_min(1e-3).log().expand_as(variance)
+        return torch.cat([scales, sparse]), torch.cat([slopes, sparse])
 
     def _first_fit(self, form: Form, tasks: Tensor, blocks: list[Block], parts: Parts) -> Evidence:
         prior = form.prior(tasks)

@@ -4,8 +4,12 @@ from __future__ import annotations
 
 from typing import Any
 
+from torch import Tensor
+
+from torchmtl.kernels.inputs import Inputs
 from torchmtl.solvers import memory
 from torchmtl.solvers.blocks import BlocksPosterior
+from torchmtl.solvers.cells import CellsPosterior
 from torchmtl.solvers.conjugate import ConjugatePosterior
 from torchmtl.solvers.dense import DensePosterior
 from torchmtl.solvers.kronecker import KroneckerPosterior
@@ -13,16 +17,23 @@ from torchmtl.solvers.memory import Cost
 from torchmtl.solvers.merge import Groups, MergedPosterior, equal_rows
 from torchmtl.solvers.posterior import Posterior, Problem
 from torchmtl.solvers.primal import PrimalPosterior
+from torchmtl.solvers.team import ALONE, Team
 
 SMALL = 400  # rows; up to here, looking for structure costs about as much as the dense solve
+EXACT_ROWS = 6000  # a problem that may be approximated is, once it costs more than a dense solve of this size
+EXACT_SPARSE_ROWS = 16_000  # text has little low-rank or local structure
 EXACT = (DensePosterior, BlocksPosterior, PrimalPosterior, KroneckerPosterior, ConjugatePosterior)
-SOLVERS: dict[str, type[Posterior]] = {solver.name: solver for solver in EXACT}
+SOLVERS: dict[str, type[Posterior]] = {solver.name: solver for solver in (*EXACT, CellsPosterior)}
 
 
 def check_solver(solver: str) -> str:
     if solver != "auto" and solver not in SOLVERS:
         raise ValueError(f"Unknown solver {solver!r}. Choose from auto, {', '.join(SOLVERS)}.")
     return solver
+
+
+def exact_rows(x: Inputs) -> int:
+    return EXACT_ROWS if isinstance(x, Tensor) else EXACT_SPARSE_ROWS
 
 
 def costs(problem: Problem, *, mean_only: bool = False) -> dict[str, Cost]:
@@ -37,24 +48,38 @@ def costs(problem: Problem, *, mean_only: bool = False) -> dict[str, Cost]:
 
 
 def choose(problem: Problem, *, mean_only: bool = False) -> str:
-    """The fastest of `costs` that fits in memory. If none does, the smallest, which will refuse with its size."""
+    """The fastest of `costs` that fits in memory.
+
+    Cells, if the problem has a refiner and no exact solver is both quick and small enough. Otherwise, if none fits,
+    the smallest, which will refuse with its size.
+    """
     if len(problem) <= SMALL:
         return DensePosterior.name
     found = costs(problem, mean_only=mean_only)
     fitting = [name for name, cost in found.items() if memory.fits(cost.numbers, problem.y)]
+    limit = Cost.dense(exact_rows(problem.points.x)).operations
+    if problem.refiner is not None and not any(found[name].operations <= limit for name in fitting):
+        return CellsPosterior.name
     if not fitting:
         return min(found, key=lambda name: found[name].numbers)
     return min(fitting, key=lambda name: found[name].operations)
 
 
-def solve(problem: Problem, solver: str = "auto", *, mean_only: bool = False) -> MergedPosterior:
-    """Merge repeated rows, and solve with the named solver or the one that `choose` picks."""
+def solve(
+    problem: Problem, solver: str = "auto", *, mean_only: bool = False, groups: Groups | None = None, team: Team = ALONE
+) -> MergedPosterior:
+    """Merge repeated rows, and solve with the named solver or the one that `choose` picks.
+
+    `groups` are the problem's `equal_rows`, if they are at hand. A `team` shares the cells; any other solver is run
+    whole by each process.
+    """
     check_solver(solver)
 
     def run(merged: Problem) -> Posterior:
-        return SOLVERS[choose(merged, mean_only=mean_only) if solver == "auto" else solver](merged)
+        name = team.from_first(lambda: choose(merged, mean_only=mean_only)) if solver == "auto" else solver
+        return CellsPosterior(merged, team=team) if name == CellsPosterior.name else SOLVERS[name](merged)
 
-    return MergedPosterior(problem, equal_rows(problem.points.x, problem.points.task), run)
+    return MergedPosterior(problem, groups or equal_rows(problem.points.x, problem.points.task), run)
 
 
 def solution_state(posterior: MergedPosterior) -> dict[str, Any]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import torch
@@ -64,8 +65,9 @@ class MergedPosterior(Posterior):
         self.groups = groups
         precision = groups.sum(1 / problem.noise)
         y = groups.sum(problem.y / problem.noise) / precision
-        self.inner = solver(Problem(problem.covariance, problem.points[groups.first], y, 1 / precision))
+        self.inner = solver(replace(problem, points=problem.points[groups.first], y=y, noise=1 / precision))
         self.name, self.exact, self.jitter = self.inner.name, self.inner.exact, self.inner.jitter
+        self.noise_factor = self.inner.noise_factor
 
     def mean(self, points: Points) -> Tensor:
         return self.inner.mean(points)
@@ -86,6 +88,10 @@ class MergedPosterior(Posterior):
             torch.where(repeated, spread + shrink * (residual + prior * spread / noise), residual),
             torch.where(repeated, prior * shrink + noise, variance),
         )
+
+    def rough_scores(self) -> Tensor | None:
+        scores = self.inner.rough_scores()
+        return None if scores is None else scores[self.groups.of_row]
 
     def log_evidence(self) -> Tensor:
         merged, noise = self.inner.problem, self.problem.noise

@@ -8,9 +8,10 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from torchmtl.kernels.covariance import Covariance, Points
 from torchmtl.kernels.inputs import Inputs, SparseRows
 
-BAND = 0.15  # the half-width of the blend across a cut, in standard deviations of the rows that it divides
+BAND = 0.25  # the half-width of the blend across a cut, in standard deviations of the rows that it divides
 _DIRECTION_ROWS = 1000
 _SKETCH = 32
 
@@ -108,3 +109,19 @@ def coordinates(x: Inputs, scales: Tensor | None = None) -> Tensor:
         sketch = torch.from_numpy(x.sparse @ signs.numpy()).to(dense) / _SKETCH**0.5
         dense = torch.cat([dense, sketch if scales is None else sketch * scales[-1]], 1)
     return dense if dense.shape[1] else dense.new_zeros(len(dense), 1)
+
+
+def scaled(covariance: Covariance, points: Points) -> Tensor:
+    """Coordinates in the length-scales of the covariance's first term, if it states any."""
+    return coordinates(points.x, getattr(covariance.terms[0].kernel, "scales", None))
+
+
+def neighbourhoods(z: Tensor, rows: int, count: int) -> list[Tensor]:
+    """Stand-ins for cells before there are any: the nearest rows to a few drawn ones, with none used twice."""
+    norms, found = z.square().sum(1), []
+    centres = torch.randperm(len(z), generator=torch.Generator().manual_seed(1), device="cpu")[:count].tolist()
+    for centre in centres[: max(1, len(z) // rows)]:
+        nearest = torch.addmv(norms, z, z[centre], alpha=-2).topk(min(rows, len(z)), largest=False).indices
+        norms[nearest] = torch.inf
+        found.append(nearest.sort().values)
+    return found

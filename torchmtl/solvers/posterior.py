@@ -3,31 +3,43 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, Protocol
 
 from torch import Tensor
 
 from torchmtl.kernels.covariance import Covariance, Points
 
 
+class Refiner(Protocol):
+    """Gives the large-data solver a covariance for the residuals of its global part."""
+
+    def tune(self, cells: list[Problem]) -> dict[str, Any]:
+        """Plain state, from a few cells whose labels are those residuals."""
+
+    def build(self, state: dict[str, Any]) -> tuple[Covariance, Tensor]:
+        """The covariance, and the factor by which each task's noise differs from the problem's."""
+
+
 @dataclass(frozen=True)
 class Problem:
     """Solve (G + diag(noise)) α = y, where G is the covariance of the points.
 
-    `noise` is each row's ridge over its weight: in Gaussian-process terms, its noise variance.
+    `noise` is each row's ridge over its weight: in Gaussian-process terms, its noise variance. Only a problem with a
+    `refiner` is approximated without being asked.
     """
 
     covariance: Covariance
     points: Points
     y: Tensor
     noise: Tensor
+    refiner: Refiner | None = None
 
     def __len__(self) -> int:
         return len(self.y)
 
     def __getitem__(self, index: Tensor | slice) -> Problem:
-        return Problem(self.covariance, self.points[index], self.y[index], self.noise[index])
+        return replace(self, points=self.points[index], y=self.y[index], noise=self.noise[index])
 
 
 class LeaveOneOut(NamedTuple):
@@ -46,11 +58,13 @@ class Posterior(ABC):
         name: The value of `solver=` that selects it.
         exact: Which of "mean", "variance", "leave_one_out" and "log_evidence" equal the dense solver's.
         jitter: What had to be added to the diagonal for the factorisation to succeed.
+        noise_factor: For each task, the noise that the solver found over the problem's; None if it is the same.
     """
 
     name: str
     exact: frozenset[str] = frozenset({"mean", "variance", "leave_one_out", "log_evidence"})
     jitter: float = 0.0
+    noise_factor: Tensor | None = None
 
     def __init__(self, problem: Problem, state: dict[str, Any] | None = None) -> None:
         self.problem = problem
@@ -66,6 +80,10 @@ class Posterior(ABC):
     @abstractmethod
     def leave_one_out(self) -> LeaveOneOut:
         """Held-out residuals of the problem's rows, in their order."""
+
+    def rough_scores(self) -> Tensor | None:
+        """Where `leave_one_out` is dear: standardised residuals at no cost, in which gross errors show."""
+        return None
 
     @abstractmethod
     def log_evidence(self) -> Tensor:

@@ -20,6 +20,7 @@ from torchmtl.solvers import memory
 from torchmtl.solvers.linalg import cholesky, cholesky_solve
 from torchmtl.solvers.memory import Cost
 from torchmtl.solvers.posterior import LeaveOneOut, Posterior, Problem
+from torchmtl.solvers.team import ALONE, Team
 
 _PANEL = 96  # columns of a symmetric product that are formed at once
 
@@ -111,8 +112,9 @@ class PrimalPosterior(Posterior):
 
     name = "primal"
 
-    def __init__(self, problem: Problem, state: dict[str, Any] | None = None) -> None:
+    def __init__(self, problem: Problem, state: dict[str, Any] | None = None, team: Team = ALONE) -> None:
         super().__init__(problem)
+        self._team = team  # used once, by the elimination below
         self.features = FeatureMap(problem, state["splits"] if state else None)  # eigenvectors differ by machine
         if state is None:
             own_factor, coupling, mixing, _, _ = self._elimination
@@ -139,7 +141,7 @@ class PrimalPosterior(Posterior):
     @torch.inference_mode(False)
     @torch.no_grad()
     def _elimination(self) -> Elimination:
-        gram, coupling, own = self._normal_equations()
+        gram, coupling, own = map(self._team.sum, self._normal_equations())
         unit = torch.diag(own.new_ones(own.shape[-1]))
         own_factor, own_jitter = cholesky(lambda: own + unit)
         step = max(1, 2**20 // max(1, coupling[0].numel()))
@@ -156,7 +158,7 @@ class PrimalPosterior(Posterior):
 
     def _normal_equations(self) -> tuple[Tensor, Tensor, Tensor]:
         """For Z = [S, y]: the upper triangle of ZᵀWZ, and each task's BᵀWZ and BᵀWB."""
-        problem, m, r = self.problem, self.features.shared, self.features.own
+        problem, m, r = self.problem[self._team.share(len(self.problem))], self.features.shared, self.features.own
         y, tasks = problem.y, problem.covariance.num_tasks
         what = f"The primal solver, with {m:,} shared features and {r:,} for each of {tasks:,} tasks,"
         memory.require(self.features.numbers(tasks), y, what, "Use solver='auto', or fewer features.")

@@ -1,0 +1,165 @@
+"""The large-data solver: a low-rank fit to all rows, then exact fits to its residuals in cells of input space.
+
+Time and memory are linear in the rows. Only one weight per row is kept; a cell is factorised again when a variance
+needs it.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from torchmtl.kernels.covariance import Points
+from torchmtl.solvers import trend
+from torchmtl.solvers.linalg import cholesky, cholesky_solve, inverse_diagonal
+from torchmtl.solvers.partition import Partition, neighbourhoods, scaled
+from torchmtl.solvers.posterior import LeaveOneOut, Posterior, Problem
+from torchmtl.solvers.team import ALONE, Team
+
+CELL_ROWS = 400
+TUNING = (300, 10)  # the rows and number of the neighbourhoods on which a refiner is tuned
+BATCH = {"cpu": 1}  # cells at once, by device type; on any other, 128
+_QUERIES = 2**17  # routed at once
+_CELL_QUERIES = 512  # of one cell at once
+
+
+class CellsPosterior(Posterior):
+    """Approximate. Predictions are blended across the cells' borders, so they are continuous.
+
+    The cells use the covariance that the problem's `refiner` tunes on the residuals, or else the problem's own.
+    """
+
+    name = "cells"
+    exact = frozenset()
+
+    def __init__(self, problem: Problem, state: dict[str, Any] | None = None, team: Team = ALONE) -> None:
+        super().__init__(problem)
+        self._state, self._team = dict(state or {}), team
+        self.base = trend.solve(
+            problem, self._kept("trend", lambda: trend.plan(problem, CELL_ROWS)), self._state.get("base"), team
+        )
+        if not state:
+            fitted, mine = torch.zeros_like(problem.y), team.share(len(problem))
+            fitted[mine] = self.base.mean(problem.points[mine])
+            self._state |= {"base": self.base.state(), "residual": problem.y - team.sum(fitted)}
+        self.local = replace(problem, y=self._state["residual"])
+        if (refiner := problem.refiner) is not None:
+            refined = self._kept("refined", self._refine)
+            covariance, self.noise_factor = refiner.build(refined)
+            noise = problem.noise * self.noise_factor[problem.points.task]
+            self.local = replace(self.local, covariance=covariance, noise=noise)
+        self.partition = Partition(**self._kept("partition", self._divide))
+        if not state:
+            alpha = torch.zeros_like(problem.y)
+            for _, rows in self._batches(team.share(len(self.partition.sizes))):
+                alpha[rows] = cholesky_solve(self._factor(rows), self.local.y[rows])
+            self._state |= {"alpha": team.sum(alpha), "jitter": max(self.jitter, self.base.jitter)}
+        self.alpha, self.jitter = self._state["alpha"], self._state["jitter"]
+
+    def _kept(self, name: str, choose: Callable[[], dict[str, Any]]) -> dict[str, Any]:
+        """A choice from the saved state; or else made now, by the team's first process, and added to the state."""
+        if name not in self._state:
+            self._state[name] = self._team.from_first(choose)
+        return self._state[name]
+
+    def _refine(self) -> dict[str, Any]:
+        assert self.problem.refiner is not None
+        near = neighbourhoods(scaled(self.problem.covariance, self.problem.points), *TUNING)
+        return self.problem.refiner.tune([self.local[rows] for rows in near])
+
+    def _divide(self) -> dict[str, Any]:
+        return vars(Partition.of(scaled(self.local.covariance, self.local.points), CELL_ROWS))
+
+    def _batches(self, which: slice | list[int] = slice(None)) -> Iterator[tuple[list[int], Tensor]]:
+        """Cells of one size, with their rows: shape (cells, rows), or (rows,) for a cell alone."""
+        sizes, cells, x = self.partition.sizes, self._cells, self.problem.points.x
+        wanted = range(len(sizes))[which] if isinstance(which, slice) else which
+        most = BATCH.get(x.device.type, 128) if isinstance(x, Tensor) else 1
+        for size in sorted({sizes[cell] for cell in wanted}):
+            same = [cell for cell in wanted if sizes[cell] == size]
+            for start in range(0, len(same), most):
+                batch = same[start : start + most]
+                yield batch, torch.stack([cells[cell] for cell in batch]).squeeze(0)
+
+    @cached_property
+    def _cells(self) -> tuple[Tensor, ...]:
+        return self.partition.cells()
+
+    @torch.no_grad()
+    def _factor(self, rows: Tensor) -> Tensor:
+        covariance, points = self.local.covariance, self.local.points[rows]
+
+        def system() -> Tensor:
+            gram = covariance.upper_gram(points) if rows.ndim == 1 else covariance.cross(points, points)
+            gram.diagonal(0, -2, -1).copy_(covariance.diagonal(points) + self.local.noise[rows])
+            return gram
+
+        factor, jitter = cholesky(system)
+        self.jitter = max(self.jitter, jitter)
+        return factor
+
+    def _blend(self, points: Points, *, variance: bool) -> Tensor:
+        """The weighted mean, over the cells that each point touches, of their mean or their variance."""
+        total, covariance = self.alpha.new_zeros(len(points)), self.local.covariance
+        for first in range(0, len(points), _QUERIES):
+            cell, query, weight = self.partition.shares(scaled(self.local.covariance, points[first : first + _QUERIES]))
+            order = (cell * covariance.num_tasks + points.task[first + query]).argsort(stable=True)
+            query, weight, counts = first + query[order], weight[order], cell.bincount(minlength=len(self._cells))
+            starts, sizes = counts.cumsum(0) - counts, counts.tolist()
+            for batch, rows in self._batches([cell for cell, size in enumerate(sizes) if size]):
+                inside, factor = self.local.points[rows], self._factor(rows) if variance else None
+                start, count = (values[batch].reshape(*rows.shape[:-1], 1) for values in (starts, counts))
+                for place in torch.arange(max(sizes[cell] for cell in batch), device=rows.device).split(_CELL_QUERIES):
+                    pair = start + place.minimum(count - 1)  # a cell with fewer queries repeats its last, unweighted
+                    asked = points[query[pair]]
+                    cross = covariance.cross(inside, asked)
+                    if factor is None:
+                        values = (self.alpha[rows].unsqueeze(-2) @ cross).squeeze(-2)
+                    else:
+                        half = torch.linalg.solve_triangular(factor, cross, upper=False)
+                        values = (covariance.diagonal(asked) - half.square().sum(-2)).clamp_min(0)
+                    total.index_add_(0, query[pair].flatten(), (values * weight[pair] * (place < count)).flatten())
+        return total
+
+    def mean(self, points: Points) -> Tensor:
+        return self.base.mean(points) + self._blend(points, variance=False)
+
+    def variance(self, points: Points) -> Tensor:
+        return self.base.variance(points) + self._blend(points, variance=True)
+
+    def leave_one_out(self) -> LeaveOneOut:
+        """Within each row's own cell, plus what the row's label did to the global part at that row."""
+        return self._left_out
+
+    @cached_property
+    @torch.inference_mode(False)
+    @torch.no_grad()
+    def _left_out(self) -> LeaveOneOut:
+        noise, spread = self.problem.noise, torch.empty_like(self.alpha)
+        for _, rows in self._batches():
+            spread[rows] = 1 / inverse_diagonal(self._factor(rows))
+        variance, effect = self.base.variance(self.problem.points), self._state["trend"]["effect"]
+        leverage = (variance / (noise * effect[self.problem.points.task])).clamp(max=1 - 1e-9)
+        odds = leverage / (1 - leverage)
+        residual = self.alpha * spread + self.local.y * odds
+        return LeaveOneOut(residual, (spread - self.local.noise).clamp_min(0) + variance * (1 + odds) + noise)
+
+    def rough_scores(self) -> Tensor:
+        return self.local.y / self.problem.noise.sqrt()
+
+    def log_evidence(self) -> Tensor:
+        """The cells' likelihood of the residuals, less what the global part's evidence charges for its weights."""
+        base, residual = self.base.problem, self.local.y
+        misfit = ((base.y - self.base.fitted).square() / base.noise + (2 * math.pi * base.noise).log()).sum() / 2
+        logdet = sum(self._factor(rows).diagonal(0, -2, -1).log().sum() for _, rows in self._batches())
+        cells = -(residual @ self.alpha + len(residual) * math.log(2 * math.pi)) / 2 - logdet
+        return cells + self.base.log_evidence() + misfit
+
+    def state(self) -> dict[str, Any]:
+        return self._state

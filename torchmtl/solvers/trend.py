@@ -1,0 +1,69 @@
+"""The global part of the large-data solver: which rows it is fitted to, how much each counts, and at what rank.
+
+Near rows often err together, as the hours of one day do. A fit that took them for independent would follow each such
+episode, so their weight is divided by the *design effect*: the number of rows that together tell as much as one
+independent row. Where that is large, a thinned sample does as well as all rows.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from torchmtl.kernels.blend import squared_distances
+from torchmtl.solvers import lowrank
+from torchmtl.solvers.partition import neighbourhoods, scaled
+from torchmtl.solvers.posterior import Problem
+from torchmtl.solvers.primal import PrimalPosterior
+from torchmtl.solvers.team import Team
+
+PILOT_ROWS = 10_000
+_NEIGHBOURS = 150
+_PER_INDEPENDENT = 3  # rows kept for each independent row's worth
+
+
+def plan(problem: Problem, cell_rows: int) -> dict[str, Any]:
+    """Plain state for `solve`. The problem is sorted by task."""
+    z, task = scaled(problem.covariance, problem.points), problem.points.task
+    counts = task.bincount(minlength=problem.covariance.num_tasks)
+    (probe,), near = neighbourhoods(z, cell_rows, 1), neighbourhoods(z, 300, 10)
+    ranks = lowrank.plan(problem, probe)
+    rows = _thinned(task, counts * len(problem) // counts.max() // PILOT_ROWS)
+    pilot = PrimalPosterior(replace(problem, covariance=lowrank.low_rank(problem, ranks))[rows])
+    effect = _design_effect(problem, pilot, z, near)
+    # The rows of a small task are far apart, so each still counts in full.
+    by_task = 1 + (effect - 1) * counts.to(problem.y) / counts.max()
+    if effect > 1:
+        ranks = lowrank.plan(replace(problem, noise=problem.noise * effect), probe)
+    every = (by_task / _PER_INDEPENDENT).long().clamp_min(1)
+    return {"ranks": ranks, "rows": _thinned(task, every), "effect": by_task, "every": every}
+
+
+def solve(problem: Problem, planned: dict[str, Any], state: dict[str, Any] | None, team: Team) -> PrimalPosterior:
+    noise = problem.noise * (planned["effect"] / planned["every"])[problem.points.task]
+    low = replace(problem, covariance=lowrank.low_rank(problem, planned["ranks"]), noise=noise)
+    return PrimalPosterior(low[planned["rows"]] if len(planned["rows"]) < len(low) else low, state, team)
+
+
+def _thinned(task: Tensor, every: Tensor) -> Tensor:
+    """One row in `every[t]` of each task t."""
+    position = torch.arange(len(task), device=task.device) - torch.searchsorted(task, task)
+    return (position % every.clamp_min(1)[task] == 0).nonzero()[:, 0]
+
+
+def _design_effect(problem: Problem, pilot: PrimalPosterior, z: Tensor, near: list[Tensor]) -> float:
+    """The sum of a residual's correlations with itself and its neighbours; 1 if that could be chance."""
+    together = alone = 0.0
+    for rows in near:
+        residual = (problem.y[rows] - pilot.mean(problem.points[rows])) / problem.noise[rows].sqrt()
+        residual = residual.clamp(-4, 4)
+        nearest = squared_distances(z[rows], z[rows]).topk(min(_NEIGHBOURS, len(rows)), largest=False).indices
+        error = (pilot.variance(problem.points[rows]) / problem.noise[rows]).sqrt()  # the pilot's own is shared too
+        together += float(residual @ residual[nearest].sum(1) - error @ error[nearest].sum(1))
+        alone += float(residual @ residual)
+    # Against the noise that the problem states too: a misfit far below it calls for no more smoothing.
+    effect = together / max(alone, sum(map(len, near)))
+    return effect if effect > 2 else 1.0
