@@ -4,7 +4,7 @@ repeats: 20
 data:
   name: five_cities
 days: 31
-labels: [5, 10, 15, 20]
+labels: [5, 10, 20]
 cities: [Beijing, Shenyang, Shanghai, Guangzhou]
 source: Beijing
 target: Shenyang

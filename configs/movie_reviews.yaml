@@ -1,10 +1,10 @@
 # The papers' form of input, at their 100,395 columns: a critic is a city, a review a day's posts, a rating its AQI.
 experiment: joint_cities
-repeats: 5
+repeats: 8
 data:
   name: movie_reviews
-days: 150
-labels: [20, 100]
+days: 62
+labels: [10, 40]
 cities: [Berardinelli, Renshaw, Rhodes, Schwartz]
 source: Rhodes
 target: Berardinelli

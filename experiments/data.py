@@ -56,8 +56,9 @@ class Daily(Files):
 
     def load(self) -> datasets.TaskRows:
         if self.name == "posts":
-            options = {"counts": self.counts, "columns": self.columns, "day_first": self.day_first}
-            return datasets.load_posts(self.posts, self.aqi, **options)
+            return datasets.load_posts(
+                self.posts, self.aqi, counts=self.counts, columns=self.columns, day_first=self.day_first
+            )
         rows = getattr(datasets, f"load_{self.name}")(self.folder, verify=self.verify)
         if self.name != "movie_reviews":
             return rows

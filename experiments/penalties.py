@@ -10,7 +10,7 @@ import pandas as pd
 
 import torchmtl as tm
 from experiments.claims import Claim, beats, lower
-from experiments.study import Panel, Result, Study, check_sizes, squared_error
+from experiments.study import Panel, Result, Study, check_noise, check_sizes, squared_error
 
 BY_TASKS = Panel("More tasks", "tasks", "true minus empirical risk")
 BY_ROWS = Panel("More rows", "rows per task", BY_TASKS.y)
@@ -34,6 +34,7 @@ class Penalties(Study):
     lambda_p: float
 
     def __post_init__(self) -> None:
+        check_noise(self.noise)
         for name in ("tasks", "rows"):
             check_sizes(name, getattr(self, name), 1)
         for name in ("fixed_tasks", "fixed_rows", "test_rows"):

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 import torchmtl as tm
-from experiments.claims import Claim, scores
+from experiments.claims import Claim
 from experiments.data import Files
 from experiments.study import Panel, Result, Study, squared_error
 from torchmtl.data.datasets import TaskRows, load_jura, load_school
@@ -76,13 +76,13 @@ class Jura(Study):
         X, Y = sites[place], sites[["Cd", *self.known]]
         predictions = {
             "cadmium alone": tm.MultiTaskRegressor().fit(train[place], train["Cd"]).predict(test[place]),
-            "all metals": tm.MultiTaskRegressor().fit(X, Y).predict(test[place], "Cd"),
-            "all metals, log labels": tm.MultiTaskRegressor().fit(X, np.log(Y)).predict(test[place], "Cd").exp(),
+            "joint": tm.MultiTaskRegressor().fit(X, Y).predict(test[place], "Cd"),
+            "joint, log labels": tm.MultiTaskRegressor().fit(X, np.log(Y)).predict(test[place], "Cd").exp(),
         }
         for name, predicted in predictions.items():
-            yield Result(CADMIUM, "MultiTaskRegressor", name, float(np.abs(predicted.numpy() - test["Cd"]).mean()))
+            yield Result(CADMIUM, name, "MultiTaskRegressor", float(np.abs(predicted.numpy() - test["Cd"]).mean()))
 
     def claims(self, results: pd.DataFrame) -> Iterator[Claim]:
-        error = scores(results, CADMIUM.title, "all metals").mean()
+        error = results["value"][results["x"] == "joint"].mean()
         for limit in (0.46, 0.447):
             yield Claim.of(f"With defaults, the MAE is at most {limit}", error <= limit, f"{error:.4f}")

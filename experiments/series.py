@@ -14,7 +14,7 @@ from numpy.polynomial.chebyshev import chebval
 
 import torchmtl as tm
 from experiments.claims import Claim, beats, lower, scores
-from experiments.study import Panel, Result, Study, check_sizes, squared_error
+from experiments.study import Panel, Result, Study, check_noise, check_sizes, squared_error
 from torchmtl.risk.rates import series_exponent, transfer_exponent
 
 RISK = Panel("Risk on the target", "target rows", "squared risk")
@@ -36,6 +36,7 @@ class SeriesRates(Study):
     noise: float
 
     def __post_init__(self) -> None:
+        check_noise(self.noise)
         check_sizes("target_rows", self.target_rows, 2)
         check_sizes("terms", [self.terms], 1)
         if len(self.target_rows) < 2 or not self.offset_smoothness:

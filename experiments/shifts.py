@@ -11,7 +11,7 @@ import pandas as pd
 
 import torchmtl as tm
 from experiments.claims import Claim, beats
-from experiments.study import Panel, Result, Study, check_sizes, squared_error
+from experiments.study import Panel, Result, Study, check_noise, check_sizes, squared_error
 from torchmtl.transfer.baselines import TargetOnly
 
 
@@ -51,6 +51,7 @@ class ModelShifts(Study):
     ridge: float
 
     def __post_init__(self) -> None:
+        check_noise(self.noise)
         check_sizes("labels", self.labels, 2)
         for name in ("source_rows", "test_rows"):
             check_sizes(name, [getattr(self, name)], 2)

@@ -64,5 +64,10 @@ def check_sizes(name: str, sizes: list[int], least: int, most: float = math.inf)
         raise ValueError(f"{name} must be increasing numbers, each {limit}; got {sizes}.")
 
 
+def check_noise(noise: float) -> None:
+    if not 0 <= noise < math.inf:
+        raise ValueError(f"noise is a standard deviation, so it must be 0 or more; got {noise}.")
+
+
 def squared_error(predicted: Any, y: Any) -> float:
     return float(np.mean((np.asarray(predicted) - np.asarray(y)) ** 2))

@@ -86,7 +86,8 @@ def _members(name: str, content: bytes, wanted: Collection[str]) -> dict[str, by
     """The wanted files in an archive and in the archives inside it."""
     if name in wanted:
         return {name: content}
-    libarchive, files = require("libarchive"), {}
+    libarchive = require("libarchive")
+    files: dict[str, bytes] = {}
     try:
         with libarchive.memory_reader(content) as archive:
             for entry in archive:
