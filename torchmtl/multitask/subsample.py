@@ -21,7 +21,7 @@ def tuning_blocks(rows: Block, *, scattered: bool) -> list[Block]:
     """
     if len(rows) <= WHOLE:
         return [rows]
-    count = 2 if scattered else 4
+    count = 4 if len(rows) <= 50_000 else 2  # with many rows, the data matter more than the settings
     groups = _task_groups(rows.points.task)
     if scattered:
         size = BLOCK_ROWS * max(1, count // len(groups))

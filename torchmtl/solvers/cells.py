@@ -22,7 +22,7 @@ from torchmtl.solvers.partition import Partition, neighbourhoods, scaled
 from torchmtl.solvers.posterior import LeaveOneOut, Posterior, Problem
 from torchmtl.solvers.team import ALONE, Team
 
-CELL_ROWS = 400
+CELL_ROWS = (400, 1500)  # the least and the most
 TUNING = (300, 10)  # the rows and number of the neighbourhoods on which a refiner is tuned
 BATCH = {"cpu": 1}  # cells at once, by device type; on any other, 128
 _QUERIES = 2**17  # routed at once
@@ -42,7 +42,7 @@ class CellsPosterior(Posterior):
         super().__init__(problem)
         self._state, self._team = dict(state or {}), team
         self.base = trend.solve(
-            problem, self._kept("trend", lambda: trend.plan(problem, CELL_ROWS)), self._state.get("base"), team
+            problem, self._kept("trend", lambda: trend.plan(problem, CELL_ROWS[0])), self._state.get("base"), team
         )
         if not state:
             fitted, mine = torch.zeros_like(problem.y), team.share(len(problem))
@@ -74,7 +74,7 @@ class CellsPosterior(Posterior):
         return self.problem.refiner.tune([self.local[rows] for rows in near])
 
     def _divide(self) -> dict[str, Any]:
-        return vars(Partition.of(scaled(self.local.covariance, self.local.points), CELL_ROWS))
+        return vars(Partition.of(scaled(self.local.covariance, self.local.points), _cell_rows(len(self.local))))
 
     def _batches(self, which: slice | list[int] = slice(None)) -> Iterator[tuple[list[int], Tensor]]:
         """Cells of one size, with their rows: shape (cells, rows), or (rows,) for a cell alone."""
@@ -163,3 +163,8 @@ class CellsPosterior(Posterior):
 
     def state(self) -> dict[str, Any]:
         return self._state
+
+
+def _cell_rows(rows: int) -> int:
+    """Larger cells are more accurate, and cost little while the rows are few."""
+    return min(max(CELL_ROWS[0], int((2e10 / rows) ** 0.5)), CELL_ROWS[1])

@@ -12,10 +12,10 @@ from torchmtl.kernels.nystrom import NystromKernel
 from torchmtl.solvers.linalg import cholesky, inverse_diagonal
 from torchmtl.solvers.posterior import Problem
 
-SHARED_RANKS = (512, 1024, 1536)
+SHARED_RANKS = (512, 1024, 2048)
 OWN_RANKS = (48, 128, 384)
 LOSS = 0.015  # of the squared error, that a term's lower rank may cost
-_MOST_SHARED = 3072  # features: a term's rank times the rank of its task matrix
+_MOST_SHARED = 4096  # features: a term's rank times the rank of its task matrix
 _MOST_COUPLINGS = 4e7  # numbers that tie the tasks' own features to the shared ones
 
 

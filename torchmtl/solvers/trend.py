@@ -2,7 +2,7 @@
 
 Near rows often err together, as the hours of one day do. A fit that took them for independent would follow each such
 episode, so their weight is divided by the *design effect*: the number of rows that together tell as much as one
-independent row. Where that is large, a thinned sample does as well as all rows.
+independent row. Such data have fine structure that the cells will take up, so a thinned sample serves the trend.
 """
 
 from __future__ import annotations
@@ -20,9 +20,9 @@ from torchmtl.solvers.posterior import Problem
 from torchmtl.solvers.primal import PrimalPosterior
 from torchmtl.solvers.team import Team
 
-PILOT_ROWS = 10_000
+PILOT_ROWS = 6000
+THINNED_ROWS = 60_000
 _NEIGHBOURS = 150
-_PER_INDEPENDENT = 3  # rows kept for each independent row's worth
 
 
 def plan(problem: Problem, cell_rows: int) -> dict[str, Any]:
@@ -35,10 +35,12 @@ def plan(problem: Problem, cell_rows: int) -> dict[str, Any]:
     pilot = PrimalPosterior(replace(problem, covariance=lowrank.low_rank(problem, ranks))[rows])
     effect = _design_effect(problem, pilot, z, near)
     # The rows of a small task are far apart, so each still counts in full.
-    by_task = 1 + (effect - 1) * counts.to(problem.y) / counts.max()
+    size = counts.to(problem.y) / counts.max()
+    by_task, every = 1 + (effect - 1) * size, torch.ones_like(counts)
     if effect > 1:
-        ranks = lowrank.plan(replace(problem, noise=problem.noise * effect), probe)
-    every = (by_task / _PER_INDEPENDENT).long().clamp_min(1)
+        every = (size * len(problem) / THINNED_ROWS).ceil().long().clamp_min(1)
+        by_task = by_task.maximum(every)
+        ranks = lowrank.plan(replace(problem, noise=problem.noise * by_task[task]), probe)
     return {"ranks": ranks, "rows": _thinned(task, every), "effect": by_task, "every": every}
 
 
@@ -55,15 +57,15 @@ def _thinned(task: Tensor, every: Tensor) -> Tensor:
 
 
 def _design_effect(problem: Problem, pilot: PrimalPosterior, z: Tensor, near: list[Tensor]) -> float:
-    """The sum of a residual's correlations with itself and its neighbours; 1 if that could be chance."""
-    together = alone = 0.0
+    """The largest sum of a residual's correlations with itself and its nearest rows; 1 if that could be chance."""
+    together, alone = [], 0.0
     for rows in near:
-        residual = (problem.y[rows] - pilot.mean(problem.points[rows])) / problem.noise[rows].sqrt()
-        residual = residual.clamp(-4, 4)
+        points, noise = problem.points[rows], problem.noise[rows]
+        residual = ((problem.y[rows] - pilot.mean(points)) / noise.sqrt()).clamp(-4, 4)
+        error = (pilot.variance(points) / noise).sqrt()  # the pilot's own error is shared by neighbours too
         nearest = squared_distances(z[rows], z[rows]).topk(min(_NEIGHBOURS, len(rows)), largest=False).indices
-        error = (pilot.variance(problem.points[rows]) / problem.noise[rows]).sqrt()  # the pilot's own is shared too
-        together += float(residual @ residual[nearest].sum(1) - error @ error[nearest].sum(1))
+        together.append((residual @ residual[nearest] - error @ error[nearest]).cumsum(0))
         alone += float(residual @ residual)
-    # Against the noise that the problem states too: a misfit far below it calls for no more smoothing.
-    effect = together / max(alone, sum(map(len, near)))
-    return effect if effect > 2 else 1.0
+    # A misfit far below the problem's stated noise calls for no more smoothing, however correlated it is.
+    effect = float(torch.stack(together).sum(0).max()) / max(alone, sum(map(len, near)))
+    return effect if effect > 1.6 else 1.0
