@@ -4,7 +4,29 @@ Public names are imported on first use, so that the command line starts without 
 """
 
 from importlib import import_module
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from torchmtl.estimator import NotFittedError as NotFittedError
+    from torchmtl.kernels.multitask import MultiTaskKernel as MultiTaskKernel
+    from torchmtl.kernels.named import base_kernel as base_kernel
+    from torchmtl.kernels.relations import CentralOffset as CentralOffset
+    from torchmtl.kernels.relations import FixedRelation as FixedRelation
+    from torchmtl.kernels.relations import Graph as Graph
+    from torchmtl.kernels.relations import Independent as Independent
+    from torchmtl.kernels.relations import LearnedRelation as LearnedRelation
+    from torchmtl.kernels.relations import Pairwise as Pairwise
+    from torchmtl.kernels.relations import Relation as Relation
+    from torchmtl.kernels.relations import Temporal as Temporal
+    from torchmtl.multitask.krr import MultiTaskKRR as MultiTaskKRR
+    from torchmtl.multitask.regressor import MultiTaskRegressor as MultiTaskRegressor
+    from torchmtl.persistence import load as load
+    from torchmtl.persistence import save as save
+    from torchmtl.transfer.cdm import CDMTransfer as CDMTransfer
+    from torchmtl.transfer.multisource import MultiSourceTransfer as MultiSourceTransfer
+    from torchmtl.transfer.offset import OffsetTransfer as OffsetTransfer
+    from torchmtl.transfer.regressor import TransferRegressor as TransferRegressor
+    from torchmtl.transfer.series import SeriesTransfer as SeriesTransfer
 
 __version__ = "0.1.0"
 
