@@ -43,14 +43,17 @@ def transfer(options: Namespace) -> None:
     folder.check_usable(Path(options.out))
     rows = read_training(options)
     rows.layout.to = to = _target_task(rows, options.to)
-    model = torchmtl.TransferRegressor(solver=options.solver).to(usable_device(options.device))
+    model = torchmtl.TransferRegressor(solver=options.solver, keep_columns=True).to(usable_device(options.device))
     target, source = (rows.task == to).to_numpy(), (rows.task != to).to_numpy()
     train = partial(model.fit, rows.X[source], rows.y[source], rows.X[target], rows.y[target], rows.task[source])
+    train = partial(train, fabric=join_ranks(model.device))
     if rows.weight is not None:
         train = partial(train, sample_weight=rows.weight[target], source_sample_weight=rows.weight[source])
     if is_first_rank():
         groups = None if rows.groups is None else rows.groups[target]
         _run(model, train, partial(model.report, groups, name=to), rows, options)
+    else:
+        train()
 
 
 def _target_task(rows: Training, label: str) -> str:

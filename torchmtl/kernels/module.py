@@ -27,6 +27,9 @@ class ModuleKernel:
         if isinstance(a, SparseRows) and isinstance(b, SparseRows):
             inner = a.inner(b) + a.dense @ b.dense.T
             return _from_products(self.module, inner, _norms(a)[:, None] + _norms(b) - 2 * inner)
+        width, wanted = dense_part(a).shape[-1], self.module.ard_num_dims
+        if self.module.active_dims is None and wanted not in (None, width):
+            raise ValueError(f"The kernel cannot take {width} features: it has ard_num_dims={wanted}. Make them agree.")
         return to_dense(self.module(a, b)).to(dense_part(a).dtype)
 
     def diagonal(self, a: Inputs) -> Tensor:

@@ -16,6 +16,8 @@ from torch import Tensor, nn
 class Relation(nn.Module):
     """Base class. A subclass gives `task_matrix`, positive semi-definite and of shape (num_tasks, num_tasks)."""
 
+    num_tasks: int
+
     def __init__(self, num_tasks: int) -> None:
         super().__init__()
         if not isinstance(num_tasks, Integral) or num_tasks < 1:

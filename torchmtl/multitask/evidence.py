@@ -10,6 +10,7 @@ from torchmtl.multitask.model import Model, Parts
 from torchmtl.multitask.prior import Prior
 from torchmtl.multitask.sample import Block
 from torchmtl.solvers.linalg import cholesky_solve, inverse, try_cholesky
+from torchmtl.training.newton import Newton
 
 _GUESS_WEIGHT = 2  # the first guess at an effect's spread counts as this many coefficients
 _MOST_GROWTH = 4  # and the spread grows by no more than this factor
@@ -30,6 +31,11 @@ class Evidence(nn.Module):
 
     def model(self) -> Model:
         return Model(self.prior.values(self.coefficients), dict(self.parts.items()))
+
+    @property
+    def tolerance(self) -> float:
+        """In nats: a smaller gain does not show in the error."""
+        return max(0.5, 0.002 * sum(map(len, self.blocks)))
 
     def forward(self) -> Tensor:
         return self._likelihood() + self.coefficients.square() @ self.precision / 2
@@ -105,6 +111,9 @@ class DefaultEvidence(Evidence):
 
     def curvature(self) -> Tensor:
         return self._quadratic()[1] + torch.diag(self.precision)
+
+    def newton(self, parameters: list[nn.Parameter]) -> Newton:
+        return Newton(parameters, value=self, curvature=self.curvature, tolerance=self.tolerance)
 
     def systems(self) -> list[tuple[Tensor, Tensor]]:
         return [(likelihood.factor, likelihood.precision) for likelihood in self._evaluated()]

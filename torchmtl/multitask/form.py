@@ -29,6 +29,7 @@ class Form:
         rank: The number of loadings per task; 0 if a user's relation replaces them.
         scales, slopes: The prior means of these fields of `BlendKernel`, as logarithms; None for a user's kernel.
         smooth, columns: How many dense columns have a length-scale, and how many there are.
+        sharp: A part, a column, and the log scale that the column is expected to have in that part alone.
     """
 
     parts: tuple[str, ...]
@@ -39,6 +40,7 @@ class Form:
     slopes: Tensor | None
     smooth: int
     columns: int
+    sharp: tuple[str, int, Tensor] | None = None
 
     def membership(self, tasks: Tensor) -> Tensor:
         """One-hot, shape (tasks, members)."""
@@ -80,6 +82,11 @@ class Form:
                 prior.common(2.0, name)
             prior.common(1.0, f"{part}.ratio")
             prior.common(0.5, f"{part}.scales")
+        if self.sharp:
+            part, column, scale = self.sharp
+            chosen = torch.arange(len(scales), device=scales.device) == column
+            prior.means[f"{part}.scales"] = torch.where(chosen, scale, scales - 1)
+            prior.common(1.0, f"{part}.scales", design=chosen.to(scales))
         every_scale, every_slope = ([f"{part}.{name}" for part in self.parts] for name in ("scales", "slopes"))
         prior.common(1.0, *every_scale)
         if 0 < self.columns < len(slopes):  # dense columns beside a sparse block
@@ -89,8 +96,10 @@ class Form:
             return
         stationary, linear = (v.new_zeros(len(v), self.columns).fill_diagonal_(1) for v in (scales, slopes))
         stationary[self.smooth :] = 0
-        prior.each(0.6, dict.fromkeys(every_scale, stationary) | dict.fromkeys(every_slope, 2 * linear))
+        prior.each(
+            0.6, dict.fromkeys(every_scale, stationary) | dict.fromkeys(every_slope, 2 * linear), by_feature=True
+        )
         if self.columns <= SEPARATE_COLUMNS:
-            prior.each(2.0, dict.fromkeys(every_slope, linear))
+            prior.each(2.0, dict.fromkeys(every_slope, linear), by_feature=True)
             if len(self.parts) > 1:
-                prior.each(0.4, {"own.scales": stationary, "own.slopes": 2 * linear})
+                prior.each(0.4, {"own.scales": stationary, "own.slopes": 2 * linear}, by_feature=True)

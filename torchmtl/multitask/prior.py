@@ -17,11 +17,13 @@ class Effect(NamedTuple):
     Attributes:
         spread: The prior standard deviation of each coefficient.
         adapts: Whether `spread` is only a first guess, to be revised from the data.
+        by_feature: Whether it has a coefficient for each feature.
     """
 
     designs: Values
     spread: float
     adapts: bool
+    by_feature: bool = False
 
     @property
     def size(self) -> int:
@@ -41,9 +43,11 @@ class Prior:
         if columns:
             self.effects.append(Effect({name: column[:, None] for name, column in columns.items()}, spread, False))
 
-    def each(self, spread: float, designs: Values) -> None:
+    def each(self, spread: float, designs: Values, *, by_feature: bool = False) -> None:
         """A coefficient for each column of the designs: one per feature, or one per task."""
-        effect = Effect({name: design for name, design in designs.items() if name in self.means}, spread, True)
+        effect = Effect(
+            {name: design for name, design in designs.items() if name in self.means}, spread, True, by_feature
+        )
         if effect.designs and effect.size:
             self.effects.append(effect)
 
@@ -51,8 +55,10 @@ class Prior:
     def sizes(self) -> list[int]:
         return [effect.size for effect in self.effects]
 
-    def precision(self) -> Tensor:
-        return torch.cat([self.means["level"].new_full((e.size,), e.spread**-2) for e in self.effects])
+    def precision(self, *, tie_features: bool = False) -> Tensor:
+        """Of each coefficient. `tie_features` makes that of the features' own so large that they stay at zero."""
+        values = [1e8 if tie_features and e.by_feature else e.spread**-2 for e in self.effects]
+        return torch.cat([self.means["level"].new_full((n,), v) for n, v in zip(self.sizes, values, strict=True)])
 
     def shifted(self, shifts: dict[str, float]) -> Tensor:
         """Coefficients that move each named hyperparameter from its mean by about that much, and no other."""

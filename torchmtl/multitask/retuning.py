@@ -12,7 +12,6 @@ from torchmtl.multitask.evidence import DefaultEvidence, Evidence
 from torchmtl.multitask.model import Tuned
 from torchmtl.multitask.subsample import WHOLE
 from torchmtl.multitask.tuning import Tuner
-from torchmtl.training.newton import Newton
 
 if TYPE_CHECKING:
     from torchmtl.multitask.regressor import MultiTaskRegressor
@@ -44,8 +43,7 @@ class _PlainTuner(Tuner):
         if not isinstance(evidence, DefaultEvidence):
             torch.optim.LBFGS(free, max_iter=steps, tolerance_change=1e-3, line_search_fn="strong_wolfe").step(closure)
             return
-        gain = max(0.5, 0.002 * sum(map(len, evidence.blocks)))
-        newton = Newton(free, value=evidence, curvature=evidence.curvature, tolerance=gain)
+        newton = evidence.newton(free)
         for _ in range(steps):
             newton.step(closure)
             if newton.converged:

@@ -22,7 +22,7 @@ def tuning_blocks(rows: Block, *, scattered: bool) -> list[Block]:
     if len(rows) <= WHOLE:
         return [rows]
     count = 4 if len(rows) <= 50_000 else 2  # with many rows, the data matter more than the settings
-    groups = _task_groups(rows.points.task)
+    groups = _task_groups(rows.points.task, BLOCK_ROWS)
     if scattered:
         size = BLOCK_ROWS * max(1, count // len(groups))
         drawn = [group[_shuffled(len(group), group)[:size]] for group in groups[:count]]
@@ -42,7 +42,7 @@ def coarse_blocks(blocks: list[Block], most: int) -> list[Block]:
     return [cell for b in blocks for group in _task_groups(b.points.task, most) for cell in _cells(b[group], most)]
 
 
-def _task_groups(task: Tensor, size: int = BLOCK_ROWS) -> list[Tensor]:
+def _task_groups(task: Tensor, size: int) -> list[Tensor]:
     """The rows of groups of whole tasks, each with at least `size` rows or so, and not many more tasks than fit."""
     _, position, counts = task.unique_consecutive(return_inverse=True, return_counts=True)
     order = _shuffled(len(counts), task)

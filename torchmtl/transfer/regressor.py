@@ -43,18 +43,19 @@ class TransferRegressor(Estimator[Fitted]):
             each of whose tasks is a source, or any torch module, object with `predict`, or function from X to shape
             (n,) or (n, sources). It is never changed.
         solver: For the sources; see `MultiTaskRegressor`.
+        keep_columns: Use even the columns of the source's frame that look like row numbers or identifiers.
 
     Example:
         >>> model = TransferRegressor().fit(X_source, y_source, X_target, y_target)
         >>> lower, upper = model.predict_interval(X_new)
     """
 
-    def __init__(self, source_model: Any = None, *, solver: str = "auto") -> None:
+    def __init__(self, source_model: Any = None, *, solver: str = "auto", keep_columns: bool = False) -> None:
         super().__init__()
         if not (source_model is None or callable(source_model) or hasattr(source_model, "predict")):
             kind = type(source_model).__name__
             raise TypeError(f"source_model must be a fitted model or a function, got {kind}. Pass source rows to fit.")
-        self.source_model, self.solver = source_model, check_solver(solver)
+        self.source_model, self.solver, self.keep_columns = source_model, check_solver(solver), keep_columns
 
     @torch.inference_mode(False)
     @torch.no_grad()
@@ -70,6 +71,7 @@ class TransferRegressor(Estimator[Fitted]):
         sample_weight: Any = None,
         source_sample_weight: Any = None,
         logger: Any = None,
+        fabric: Any = None,
     ) -> Self:
         """Fit the sources, then the target. Rows whose label is NaN or whose weight is 0 are left out.
 
@@ -83,13 +85,14 @@ class TransferRegressor(Estimator[Fitted]):
             sample_weight: Each target row's precision, relative to the others. Weight 2 is the same as repeating it.
             source_sample_weight: The same for the source rows.
             logger: A folder for TensorBoard events, or a Lightning logger. By default nothing is written.
+            fabric: A launched Fabric, whose ranks each pass all the rows and then share the solve of a large source.
         """
         if self.source_model is not None:
             raise ValueError("This TransferRegressor has a source_model, so it takes no source rows. Call fit_target.")
         target_rows(X_target, y_target, sample_weight, type(self).__name__)  # before the costly part
         logger = open_logger(logger)
         with blaming("source"):
-            sources = OurSources.fit(self._template(), X_source, y_source, source, source_sample_weight, logger)
+            sources = OurSources.fit(self._template(), X_source, y_source, source, source_sample_weight, logger, fabric)
         return self._fit_target(sources, X_target, y_target, X_unlabelled, sample_weight, logger)
 
     @torch.inference_mode(False)
@@ -198,7 +201,11 @@ class TransferRegressor(Estimator[Fitted]):
 
     def _template(self) -> MultiTaskRegressor:
         given = isinstance(self.source_model, MultiTaskRegressor)
-        return self.source_model if given else MultiTaskRegressor(solver=self.solver).to(self.device)
+        return (
+            self.source_model
+            if given
+            else MultiTaskRegressor(solver=self.solver, keep_columns=self.keep_columns).to(self.device)
+        )
 
     def _build(self, state: dict[str, Any]) -> Fitted:
         saved, rows = state["sources"], state["target"]

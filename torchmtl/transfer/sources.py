@@ -41,9 +41,15 @@ class OurSources:
         self.models: list[MultiTaskRegressor] = models or [_like(template)._store(part) for part in state["models"]]
 
     @classmethod
-    def fit(cls, template: MultiTaskRegressor, X: Any, y: Any, source: Any, weight: Any, logger: Any) -> OurSources:
+    def fit(
+        cls, template: MultiTaskRegressor, X: Any, y: Any, source: Any, weight: Any, logger: Any, fabric: Any
+    ) -> OurSources:
         count, source = count_rows(X), SOLE_SOURCE if source is None else source
-        schema, labels, rows = Schema.infer(X), Labels.infer(source), observed(y, weight, count)
+        schema, labels, rows = (
+            Schema.infer(X, keep_all=template.keep_columns),
+            Labels.infer(source),
+            observed(y, weight, count),
+        )
         index = rows.index.cpu()
         ids = labels.encode(source, count).cpu()[index]
         present, sizes = ids.unique(return_counts=True)
@@ -56,6 +62,7 @@ class OurSources:
                 ids[part],
                 sample_weight=rows.weight[part],
                 logger=logger if len(parts) == 1 else source_logger(logger, position),
+                fabric=fabric,
             )
             for position, part in enumerate(parts)
         ]

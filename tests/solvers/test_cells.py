@@ -1,0 +1,118 @@
+"""The large-data path, run small by lowering its thresholds."""
+
+import numpy as np
+import pytest
+import torch
+
+import torchmtl as tm
+from tests import reference
+from torchmtl.multitask import subsample
+from torchmtl.solvers import cells, choose, lowrank
+from torchmtl.solvers.partition import Partition
+
+
+@pytest.fixture(scope="module", autouse=True)
+def small():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(choose, "EXACT_ROWS", 600)
+        patch.setattr(cells, "CELL_ROWS", (150, 150))
+        patch.setattr(cells, "TUNING", (100, 4))
+        patch.setattr(lowrank, "SHARED_RANKS", (32, 64))
+        patch.setattr(lowrank, "OWN_RANKS", (8, 16))
+        patch.setattr(subsample, "WHOLE", 400)
+        patch.setattr(subsample, "BLOCK_ROWS", 150)
+        yield
+
+
+def rows(count, seed=0, noise=0.2, tasks=3):
+    X, y, task = reference.related_tasks(count // tasks, tasks, seed=seed, noise=noise)
+    return X, y + 0.4 * np.sin(5 * X[:, 0] + 4 * X[:, 1]), task
+
+
+NEW, TRUTH, NEW_TASK = rows(600, seed=1, noise=0)
+
+
+def error(model):
+    return np.sqrt(np.mean((model.predict(NEW, NEW_TASK).numpy() - TRUTH) ** 2))
+
+
+@pytest.fixture(scope="module")
+def model(small):
+    return tm.MultiTaskRegressor().fit(*rows(2400))
+
+
+def test_error_falls_across_the_change_of_solver(model):
+    fewer = [tm.MultiTaskRegressor().fit(*rows(count)) for count in (300, 600, 1200)]
+    assert [m.solver_ for m in [*fewer, model]] == ["dense", "dense", "cells", "cells"]
+    errors = [error(m) for m in [*fewer, model]]
+    assert errors == sorted(errors, reverse=True) and errors[-1] < 0.1  # half the noise
+
+
+def test_continuous_across_borders_and_differentiable(model):
+    line = np.c_[np.linspace(-2, 2, 8001), np.linspace(-1, 1.5, 8001)]
+    assert model.predict(line, 0).diff().abs().max() < 0.005
+    assert torch.autograd.gradcheck(lambda x: model(x, 1), (torch.tensor(NEW[:3], requires_grad=True),))
+
+
+def test_a_prediction_ignores_its_batch(model, monkeypatch):
+    whole = model.predict(NEW, NEW_TASK)
+    monkeypatch.setattr(cells, "_QUERIES", 170)
+    monkeypatch.setattr(cells, "_CELL_QUERIES", 7)
+    np.testing.assert_allclose(model.predict(NEW, NEW_TASK), whole, atol=1e-10)
+    np.testing.assert_allclose(model.predict(np.r_[NEW[:1], [[1e6, 1e6]]], NEW_TASK[:2])[0], whole[0], atol=1e-10)
+
+
+def test_batched_cells_equal_single_ones(model, monkeypatch):
+    wanted = model.predict_interval(NEW, NEW_TASK)
+    monkeypatch.setitem(cells.BATCH, "cpu", 5)
+    batched = tm.MultiTaskRegressor().fit(*rows(2400))
+    np.testing.assert_allclose(torch.stack(batched.predict_interval(NEW, NEW_TASK)), torch.stack(wanted), atol=1e-8)
+
+
+def test_intervals_report_and_saving(model, tmp_path):
+    X, y, task = rows(1500, seed=2)
+    lower, upper = model.predict_interval(X, task)
+    assert 0.87 < np.mean((lower.numpy() <= y) & (y <= upper.numpy())) < 0.93
+    report = model.report()
+    assert "approximate" in str(report)
+    assert report.to_frame().filter(like="estimated").iloc[:, 0].between(0.18, 0.25).all()
+    tm.save(model, tmp_path / "model.pt")
+    loaded = tm.load(tmp_path / "model.pt")
+    assert torch.equal(loaded.predict(X, task), model.predict(X, task))
+    np.testing.assert_allclose(loaded.predict_interval(X, task)[0], lower, atol=1e-10)
+
+
+def test_sentinels_are_found():
+    X, y, task = rows(1200)
+    model = tm.MultiTaskRegressor().fit(X, np.where(np.isin(np.arange(1200), [3, 900]), -9999, y), task)
+    assert model.outliers_.tolist() == [3, 900] and error(model) < 0.12
+
+
+def test_tasks_outside_the_tuning_sample_may_be_reversed():
+    X, y, task = reference.related_tasks(20, 120, noise=0.2)
+    new, truth, new_task = reference.related_tasks(10, 120, seed=1, noise=0)
+    sign = np.where(np.arange(120) % 2, 1, -1)
+    prediction = tm.MultiTaskRegressor().fit(X, y * sign[task], task).predict(new, new_task).numpy()
+    assert np.sqrt(np.mean((prediction - truth * sign[new_task]) ** 2)) < 0.15
+
+
+def test_krr_is_exact_unless_asked():
+    X, y, task = rows(1200)
+    kernel = tm.MultiTaskKernel(tm.base_kernel("rbf", 0.5), tm.CentralOffset(3, 0.3, 10.0))
+    exact, approximate = (tm.MultiTaskKRR(kernel, 0.04, solver=solver).fit(X, y, task) for solver in ("auto", "cells"))
+    assert exact.solver_ != "cells" and approximate.solver_ == "cells"
+    assert error(approximate) < 1.25 * error(exact)
+    assert approximate.posterior_.log_evidence().item() == pytest.approx(
+        exact.posterior_.log_evidence().item(), abs=300
+    )
+
+
+@pytest.mark.parametrize("z", [torch.randn(1001, 3, generator=torch.Generator().manual_seed(0)), torch.ones(1001, 3)])
+def test_partition_is_balanced_even_for_tied_rows_and_its_weights_sum_to_one(z):
+    partition = Partition.of(z, 100)
+    assert sorted(partition.order.tolist()) == list(range(1001))
+    assert len(partition.sizes) == 11 and max(partition.sizes) - min(partition.sizes) <= 2
+    cell, query, weight = partition.shares(z)
+    np.testing.assert_allclose(torch.zeros(1001).index_add(0, query, weight), 1, atol=1e-6)
+    own = torch.arange(11).repeat_interleave(torch.tensor(partition.sizes))[partition.order.argsort()]
+    assert (cell == own[query]).sum() == 1001
