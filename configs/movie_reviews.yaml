@@ -1,6 +1,6 @@
 # The papers' form of input, at their 100,395 columns: a critic is a city, a review a day's posts, a rating its AQI.
 experiment: joint_cities
-repeats: 8
+repeats: 6
 data:
   name: movie_reviews
 days: 62

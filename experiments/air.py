@@ -101,8 +101,8 @@ class JointCities(_Windows):
         for city in self.cities:
             own = (scores(results[results["x"] == city], HELD_OUT, method) for method in ("joint", "independent"))
             yield lower(f"{city}: joint has a lower leave-one-out error than independent", *own)
-        yield from (beats(results, self._pair, "Offset", rival) for rival in ("target only", "KMM", "optDA"))
-        yield from (beats(results, self._pair, method, "target only") for method in DEFAULTS)
+        for method in ("Offset", *DEFAULTS):
+            yield from (beats(results, self._pair, method, rival) for rival in ("target only", "KMM", "optDA"))
 
 
 @dataclass(kw_only=True)

@@ -5,6 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import numpy as np
+
 from torchmtl.data import datasets
 from torchmtl.data.names import suggestion
 
@@ -62,5 +64,6 @@ class Daily(Files):
         rows = getattr(datasets, f"load_{self.name}")(self.folder, verify=self.verify)
         if self.name != "movie_reviews":
             return rows
+        rows = rows.take(np.random.default_rng(0).permutation(len(rows.y)))  # the files are sorted by rating
         table = rows.X.assign(city=rows.task, aqi=rows.y, day=rows.X.groupby(rows.task).cumcount())
         return datasets.load_posts(table, table)

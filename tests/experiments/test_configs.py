@@ -119,3 +119,9 @@ def test_a_verdict_needs_a_consistent_difference():
     base, wobble = pd.Series(np.arange(12.0)), np.linspace(0.1, 1, 12)
     changes = (-wobble, wobble, wobble * np.resize([1, -1], 12), 0)
     assert [lower("", base + change, base).verdict for change in changes] == ["held", "failed", "unclear", "unclear"]
+
+
+def test_review_days_do_not_follow_the_order_of_the_files(data):
+    rows = load(CONFIGS / "movie_reviews.yaml", AIR, str(data)).data.load().of("Rhodes")
+    in_file = (np.arange(stand_ins.DAYS) % 5 / 4).tolist()
+    assert rows.y.tolist() != in_file and sorted(rows.y) == sorted(in_file)
