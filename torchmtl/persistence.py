@@ -1,8 +1,8 @@
 """One file per model, written atomically and loaded without running code.
 
-The file is a `torch.save` of {"format": 1, "model": blueprint, "state": state_dict}. A blueprint is
-{"class": name, "arguments": {...}} for our estimators and for stock kernels and relations, or {"part": name} for an
-object of the user's, of which only the state is saved.
+The file is a `torch.save` of {"format": 1, "model": blueprint, "state": state_dict, "frozen": parameter names}. A
+blueprint is {"class": name, "arguments": {...}} for our estimators and for stock kernels and relations, or
+{"part": name} for an object of the user's, of which only the state is saved.
 """
 
 from __future__ import annotations
@@ -37,6 +37,7 @@ def save(model: Estimator[Any], path: str | os.PathLike[str]) -> None:
         raise TypeError(f"save(model, path) takes a torchmtl estimator first, got {type(model).__name__}.")
     _ = model._fitted_state  # refuses an unfitted model
     content = {"format": FORMAT, "model": _describe(model, "model"), "state": dict(model.state_dict())}
+    content["frozen"] = [name for name, parameter in model.named_parameters() if not parameter.requires_grad]
     buffer = io.BytesIO()  # torch's own writer reports a full disk as an internal error
     torch.save(to_device(content, "cpu"), buffer)
     with replacing(path) as file:
@@ -57,6 +58,8 @@ def load(path: str | os.PathLike[str], *, parts: Mapping[str, Any] | None = None
     try:
         model = _rebuild(content["model"], parts or {})
         model.load_state_dict(content["state"], assign=True)
+        for name in content["frozen"]:  # reports and intervals tune again, and must leave the same parameters alone
+            model.get_parameter(name).requires_grad_(False)
         _ = model._fitted
     except _MissingPartError:
         raise
