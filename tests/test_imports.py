@@ -1,0 +1,97 @@
+"""The directions of docs/architecture.md, and what importing the package costs."""
+
+import ast
+import configparser
+import re
+import subprocess
+import sys
+from importlib.metadata import packages_distributions
+from pathlib import Path
+
+import pytest
+
+import torchmtl
+
+PACKAGE = Path(torchmtl.__file__).parent
+BELOW_ESTIMATORS = {"data", "kernels", "solvers", "risk", "report", "training", "estimator"}
+MAY_IMPORT = {
+    "files": set(),
+    "estimator": set(),
+    "kernels": set(),
+    "data": {"files"},
+    "solvers": {"kernels"},
+    "risk": {"kernels", "solvers"},
+    "report": {"risk", "solvers", "files"},
+    "training": {"report", "solvers", "estimator"},
+    "multitask": BELOW_ESTIMATORS,
+    "transfer": BELOW_ESTIMATORS | {"multitask"},
+    "persistence": {"torchmtl", "estimator", "files", "kernels"},
+    "sklearn": {"torchmtl", "data"},
+    "cli": BELOW_ESTIMATORS | {"torchmtl", "files"},
+    "__init__": {"kernels", "multitask", "transfer", "estimator", "persistence"},
+    "__main__": {"cli"},
+}
+HEAVY = {"lightning", "pytorch_lightning", "pandas", "matplotlib", "tensorboard", "sklearn"}
+PARTS = sorted({path.relative_to(PACKAGE).parts[0].removesuffix(".py") for path in PACKAGE.rglob("*.py")})
+
+
+def imports(part):
+    """The modules named by a part's import statements, wherever they stand."""
+    for path in [*PACKAGE.glob(f"{part}.py"), *PACKAGE.glob(f"{part}/**/*.py")]:
+        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+            if isinstance(node, ast.Import):
+                yield from (alias.name for alias in node.names)
+            elif isinstance(node, ast.ImportFrom):
+                assert not node.level, f"{path} has a relative import"
+                submodules = [f"torchmtl.{alias.name}" for alias in node.names if alias.name in PARTS]
+                yield from submodules if node.module == "torchmtl" and submodules else [node.module]
+
+
+def libraries(part):
+    return {name.split(".")[0] for name in imports(part)} - {"torchmtl"}
+
+
+def loaded_by(code):
+    code += "\nimport sys; print(*sys.modules)"
+    return set(subprocess.run([sys.executable, "-c", code], check=True, capture_output=True, text=True).stdout.split())
+
+
+@pytest.mark.parametrize("part", PARTS)
+def test_imports_point_down(part):
+    ours = {name.removeprefix("torchmtl.").split(".")[0] for name in imports(part) if name.startswith("torchmtl")}
+    assert ours <= MAY_IMPORT[part] | {part}
+    assert not libraries(part) & {"experiments", "tests"}
+
+
+@pytest.mark.parametrize("part", ["kernels", "solvers", "risk"])
+def test_the_numerical_parts_use_no_heavy_library(part):
+    assert not libraries(part) & HEAVY
+
+
+def test_the_requirements_are_what_the_package_imports():
+    def normal(name):
+        return re.match(r"[\w-]+", name)[0].lower().replace("_", "-")
+
+    setup, owners = configparser.ConfigParser(), packages_distributions()
+    setup.read(PACKAGE.parent / "setup.cfg")
+    imported = {name for part in PARTS for name in libraries(part)} - sys.stdlib_module_names - {"sklearn"}
+    assert {normal(owners[name][0]) for name in imported} == set(
+        map(normal, setup["options"]["install_requires"].split())
+    )
+
+
+def test_importing_the_estimators_loads_no_heavy_library():
+    loaded = loaded_by("from torchmtl import *; import torchmtl.transfer.baselines, torchmtl.risk")
+    assert "torchmtl.transfer.regressor" in loaded
+    assert not loaded & HEAVY
+
+
+def test_importing_the_package_and_its_command_does_not_load_torch():
+    assert not loaded_by("import torchmtl, torchmtl.cli") & (HEAVY | {"torch", "numpy"})
+
+
+def test_type_checkers_see_every_public_name():
+    tree = ast.parse((PACKAGE / "__init__.py").read_text(encoding="utf-8"))
+    block = next(node for node in tree.body if isinstance(node, ast.If))
+    declared = {alias.asname: node.module for node in block.body for alias in node.names}
+    assert declared == {name: getattr(torchmtl, name).__module__ for name in torchmtl.__all__}
