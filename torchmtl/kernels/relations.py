@@ -153,8 +153,8 @@ class LearnedRelation(Relation):
         position = (torch.arange(num_tasks, dtype=torch.float64) + 0.5) / num_tasks
         factor = 0.1 * torch.cos(math.pi * position[:, None] * torch.arange(rank))
         factor[:, 0] = math.sqrt(0.5)
-        self.factor = nn.Parameter(factor)
-        self.raw_variance = nn.Parameter(torch.full_like(position, math.log(0.5)))
+        self.factor: Tensor = nn.Parameter(factor)
+        self.raw_variance: Tensor = nn.Parameter(torch.full_like(position, math.log(0.5)))
 
     @property
     def task_matrix(self) -> Tensor:

@@ -28,33 +28,24 @@ def plan(problem: Problem, probe: Tensor) -> dict[str, Any]:
     generator = torch.Generator().manual_seed(0)
     drawn = torch.randperm(len(problem), generator=generator, device="cpu")[: SHARED_RANKS[-1]].to(probe)
     cell, terms = problem[probe], problem.covariance.terms
-    options, features = [], 0
-    for kernel, tasks in terms:
-        if kernel.features(cell.points.x[:1]) is not None:
-            options.append({0: None})
-            continue
-        width = tasks.split()[0].shape[1]
-        features += width
-        ranks = [rank for rank in SHARED_RANKS if rank * width <= _MOST_SHARED] or [max(1, _MOST_SHARED // width)]
-        ranks = sorted({min(rank, len(drawn)) for rank in (ranks if width else OWN_RANKS)})
-        top = _nystrom(problem, Term(kernel, tasks), drawn[: ranks[-1]])
-        options.append({rank: top.first(rank) for rank in ranks})
-    missed = [
-        {rank: _missed(term, low, cell) for rank, low in o.items()} for term, o in zip(terms, options, strict=True)
-    ]
-    chosen = [max(ranks) for ranks in options]
-    for index, ranks in enumerate(options):
-        errors = {}
-        for rank in ranks if len(ranks) > 1 else ():
-            trial = [*chosen[:index], rank, *chosen[index + 1 :]]
-            errors[rank] = _error([part[r] for part, r in zip(missed, trial, strict=True)], cell.noise)
-        chosen[index] = min(
-            (r for r in errors if errors[r] <= (1 + LOSS) * errors[chosen[index]]), default=chosen[index]
-        )
-    kernels = [option[rank] for option, rank in zip(options, chosen, strict=True)]
-    most_own = max(1, int(_MOST_COUPLINGS / problem.covariance.num_tasks / max(1, max(chosen) * features)))
-    kernels = [k.first(most_own) if k and term.tasks.is_blocks else k for k, term in zip(kernels, terms, strict=True)]
-    return {"landmarks": drawn, "mixing": [kernel and kernel.mixing for kernel in kernels]}
+    ladders = {
+        index: _ladder(problem, term, drawn)
+        for index, term in enumerate(terms)
+        if term.kernel.features(cell.points.x[:1]) is None
+    }
+    chosen = {index: ladder[-1] for index, ladder in ladders.items()}
+    missed = {index: _missed(terms[index], low, cell) for index, low in chosen.items()}
+    for index, ladder in ladders.items():
+        allowed = (1 + LOSS) * _error(missed, cell.noise)
+        for low in ladder[:-1]:
+            trial = missed | {index: _missed(terms[index], low, cell)}
+            if _error(trial, cell.noise) <= allowed:
+                chosen[index], missed = low, trial
+                break
+    shared = sum(len(low.mixing) * terms[index].tasks.split()[0].shape[1] for index, low in chosen.items())
+    most_own = max(1, int(_MOST_COUPLINGS / problem.covariance.num_tasks / max(shared, OWN_RANKS[-1])))
+    chosen |= {index: low.first(most_own) for index, low in chosen.items() if terms[index].tasks.is_blocks}
+    return {"landmarks": drawn, "mixing": [chosen[i].mixing if i in chosen else None for i in range(len(terms))]}
 
 
 def low_rank(problem: Problem, state: dict[str, Any]) -> Covariance:
@@ -66,6 +57,14 @@ def low_rank(problem: Problem, state: dict[str, Any]) -> Covariance:
             for term, mixing in zip(problem.covariance.terms, state["mixing"], strict=True)
         )
     )
+
+
+def _ladder(problem: Problem, term: Term, drawn: Tensor) -> list[NystromKernel]:
+    """The term's kernel at each rank that it may have, from the lowest."""
+    width = term.tasks.split()[0].shape[1]
+    ranks = [min(rank, max(1, _MOST_SHARED // width)) for rank in SHARED_RANKS] if width else OWN_RANKS
+    top = _nystrom(problem, term, drawn[: ranks[-1]])
+    return [top.first(rank) for rank in sorted({min(rank, len(drawn)) for rank in ranks})]
 
 
 def _nystrom(problem: Problem, term: Term, rows: Tensor) -> NystromKernel:
@@ -80,15 +79,13 @@ def _nystrom(problem: Problem, term: Term, rows: Tensor) -> NystromKernel:
     return NystromKernel(term.kernel, landmarks, torch.linalg.solve_triangular(factor.T, unit, upper=True))
 
 
-def _missed(term: Term, low: NystromKernel | None, cell: Problem) -> Tensor:
+def _missed(term: Term, low: NystromKernel, cell: Problem) -> Tensor:
     x, task = cell.points.x, cell.points.task
-    if low is None:
-        return cell.y.new_zeros(len(cell), len(cell))
     features = low.features(x)
     return term.kernel.gram(x, x).addmm_(features, features.T, alpha=-1).mul_(term.tasks.cross(task, task))
 
 
-def _error(missed: list[Tensor], noise: Tensor) -> float:
+def _error(missed: dict[int, Tensor], noise: Tensor) -> float:
     """The mean leave-one-out variance in a cell, over the noise."""
-    factor, _ = cholesky(lambda: sum(missed, torch.diag(noise)))
+    factor, _ = cholesky(lambda: sum(missed.values(), torch.diag(noise)))
     return float((1 / (inverse_diagonal(factor) * noise)).mean())
