@@ -49,7 +49,9 @@ def regressor_report(model: MultiTaskRegressor, groups: Any, feature: str | int 
     if (task != task[0]).any():
         unshared = partial(learn, share=False)
         alone = plan.retuned(unshared) if again else plan.fixed(unshared(torch.arange(len(task), device=task.device)))
-    residuals = Residuals(sample.y, sample.y - solution.mean(sample.points), held_out, alone, sample.weight, plan.ids)
+    residuals = Residuals(
+        sample.y, posterior.residuals() * solution.tuned.scale[task], held_out, alone, sample.weight, plan.ids
+    )
     return Report.of_tasks(
         residuals,
         task,
@@ -75,7 +77,7 @@ def krr_report(model: MultiTaskKRR, groups: Any) -> Report:
     alone = replace(plan, solver="auto").fixed(Scaled(_unshared(problem), ones))
     weight = model._fitted_state["weight"]
     return Report.of_tasks(
-        Residuals(problem.y, problem.y - posterior.mean(points), held_out, alone, weight, plan.ids),
+        Residuals(problem.y, posterior.residuals(), held_out, alone, weight, plan.ids),
         points.task,
         names,
         BoundsTable.of(problem, names),

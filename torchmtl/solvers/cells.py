@@ -144,11 +144,15 @@ class CellsPosterior(Posterior):
         noise, spread = self.problem.noise, torch.empty_like(self.alpha)
         for _, rows in self._batches():
             spread[rows] = 1 / inverse_diagonal(self._factor(rows))
-        variance, effect = self.base.variance(self.problem.points), self._state["trend"]["effect"]
+        variance, effect = trend.variance_at_rows(self.base, self.problem), self._state["trend"]["effect"]
         leverage = (variance / (noise * effect[self.problem.points.task])).clamp(max=1 - 1e-9)
         odds = leverage / (1 - leverage)
         residual = self.alpha * spread + self.local.y * odds
         return LeaveOneOut(residual, (spread - self.local.noise).clamp_min(0) + variance * (1 + odds) + noise)
+
+    def residuals(self) -> Tensor:
+        """Within each row's own cell."""
+        return self.alpha * self.local.noise
 
     def rough_scores(self) -> Tensor:
         return self.local.y / self.problem.noise.sqrt()

@@ -89,6 +89,9 @@ class MergedPosterior(Posterior):
             torch.where(repeated, prior * shrink + noise, variance),
         )
 
+    def residuals(self) -> Tensor:
+        return self.problem.y - (self.inner.problem.y - self.inner.residuals())[self.groups.of_row]
+
     def rough_scores(self) -> Tensor | None:
         scores = self.inner.rough_scores()
         return None if scores is None else scores[self.groups.of_row]

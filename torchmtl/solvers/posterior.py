@@ -81,6 +81,10 @@ class Posterior(ABC):
     def leave_one_out(self) -> LeaveOneOut:
         """Held-out residuals of the problem's rows, in their order."""
 
+    def residuals(self) -> Tensor:
+        """The labels less the mean, at the problem's rows."""
+        return self.problem.y - self.mean(self.problem.points)
+
     def rough_scores(self) -> Tensor | None:
         """Where `leave_one_out` is dear: standardised residuals at no cost, in which gross errors show."""
         return None

@@ -85,9 +85,10 @@ class FeatureMap:
             weights, shared = shared[: rank * term.width].reshape(rank, term.width), shared[rank * term.width :]
             total = total + (basis @ weights.T * term.factor[points.task]).sum(1)
             if term.scale is not None:
-                features = basis if term.mixing is None else basis @ term.mixing
-                weights, own = own[:, : features.shape[1]], own[:, features.shape[1] :]
-                total = total + (features * weights[points.task]).sum(1) * term.scale[points.task]
+                count = term.width if term.mixing is None else term.mixing.shape[1]
+                weights, own = own[:, :count], own[:, count:]
+                weights = weights if term.mixing is None else weights @ term.mixing.T
+                total = total + (basis * weights[points.task]).sum(1) * term.scale[points.task]
         return total
 
     def numbers(self, tasks: int) -> int:

@@ -23,6 +23,7 @@ from torchmtl.solvers.team import Team
 PILOT_ROWS = 6000
 THINNED_ROWS = 60_000
 _NEIGHBOURS = 150
+_VARIANCE_ROWS = 20_000
 
 
 def plan(problem: Problem, cell_rows: int) -> dict[str, Any]:
@@ -48,6 +49,16 @@ def solve(problem: Problem, planned: dict[str, Any], state: dict[str, Any] | Non
     noise = problem.noise * (planned["effect"] / planned["every"])[problem.points.task]
     low = replace(problem, covariance=lowrank.low_rank(problem, planned["ranks"]), noise=noise)
     return PrimalPosterior(low[planned["rows"]] if len(planned["rows"]) < len(low) else low, state, team)
+
+
+def variance_at_rows(trend: PrimalPosterior, problem: Problem) -> Tensor:
+    """The trend's variance at each row. In a large task it is small, and the mean of a sample stands for most rows."""
+    task = problem.points.task
+    counts = task.bincount(minlength=problem.covariance.num_tasks)
+    rows = _thinned(task, counts // max(200, _VARIANCE_ROWS // len(counts)))
+    variance = trend.variance(problem.points[rows])
+    means = variance.new_zeros(len(counts)).scatter_reduce(0, task[rows], variance, "mean", include_self=False)
+    return means[task].index_put((rows,), variance)
 
 
 def _thinned(task: Tensor, every: Tensor) -> Tensor:
