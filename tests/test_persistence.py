@@ -76,7 +76,7 @@ def cases():
         "frame": (tm.MultiTaskRegressor(), FRAME, NAMES),
         "sparse regressor": (tm.MultiTaskRegressor(), SPARSE, 10 * TASK),
         "named kernel": (tm.MultiTaskRegressor("matern52", unknown_task="shared"), X, NAMES),
-        "given parts": (tm.MultiTaskRegressor(kernels.MaternKernel(ard_num_dims=2), tm.Temporal(3)), X, NAMES),
+        "given parts": (tm.MultiTaskRegressor(kernels.RQKernel(ard_num_dims=2), tm.Temporal(3)), X, NAMES),
         "frozen relation": (tm.MultiTaskRegressor(relation=frozen), X, TASK),
         "cells": (tm.MultiTaskRegressor(solver="cells"), X, NAMES),
     }

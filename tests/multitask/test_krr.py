@@ -173,7 +173,7 @@ def test_weights_and_missing_labels():
 )
 def test_sparse_equals_dense(base):
     x = sparse.random(30, 40, density=0.2, format="csr", random_state=0)
-    model = make(base=base().double())[0]
+    model = make(base=base())[0]
     wanted = model.fit(x.toarray(), Y, TASK).predict(x.toarray()[:5] / 2, 1)
     close(model.fit(x, Y, TASK).predict(x[:5] / 2, 1), wanted)
 

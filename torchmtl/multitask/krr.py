@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from dataclasses import dataclass
 from typing import Any, Literal, Self
 
@@ -103,7 +104,7 @@ class MultiTaskKRR(Estimator[Conditioned]):
             task: Integer ids from 0 to T-1, shape (n,), or one id for all rows.
             sample_weight: Weight 2 is the same as repeating the row.
         """
-        values = snapshot(self.kernel)
+        values = snapshot(copy.deepcopy(self.kernel).to(getattr(torch, self.dtype)))  # some kernels cannot mix two
         schema, problem, rows = self._problem(frozen(self.kernel, values), X, y, task, sample_weight)
         posterior = solve(problem, self.solver, mean_only=True)
         state = {

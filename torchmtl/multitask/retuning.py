@@ -31,17 +31,23 @@ class _PlainTuner(Tuner):
 
     def _descend(self, evidence: Evidence, steps: int) -> None:
         free, start = [p for p in evidence.parameters() if p.requires_grad], evidence().item()
+        best = start, [p.detach().clone() for p in free]
 
         @torch.enable_grad()
         def closure() -> Tensor:
+            nonlocal best
             evidence.zero_grad()
             if not (loss := evidence()).isfinite():  # line searches recover from a finite penalty only
                 return torch.full_like(loss, start + abs(start) + 1)
+            if loss.item() < best[0]:
+                best = loss.item(), [p.detach().clone() for p in free]
             loss.backward()
             return loss.detach()
 
         if not isinstance(evidence, DefaultEvidence):
             torch.optim.LBFGS(free, max_iter=steps, tolerance_change=1e-3, line_search_fn="strong_wolfe").step(closure)
+            for parameter, value in zip(free, best[1], strict=True):  # a line search can end on NaN
+                parameter.data = value
             return
         newton = evidence.newton(free)
         for _ in range(steps):

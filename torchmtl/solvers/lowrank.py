@@ -26,7 +26,8 @@ def plan(problem: Problem, probe: Tensor) -> dict[str, Any]:
     predict that remainder: where cells are small beside the length-scales, a low rank is as good as any.
     """
     generator = torch.Generator().manual_seed(0)
-    drawn = torch.randperm(len(problem), generator=generator, device="cpu")[: SHARED_RANKS[-1]].to(probe)
+    most = min(SHARED_RANKS[-1], len(problem) // 2 + 1)  # the other rows show what the landmarks miss
+    drawn = torch.randperm(len(problem), generator=generator, device="cpu")[:most].to(probe)
     cell, terms = problem[probe], problem.covariance.terms
     ladders = {
         index: _ladder(problem, term, drawn)
