@@ -13,13 +13,14 @@ import pytest
 import torchmtl
 
 PACKAGE = Path(torchmtl.__file__).parent
-BELOW_ESTIMATORS = {"data", "kernels", "solvers", "risk", "report", "training", "estimator"}
+BELOW_ESTIMATORS = {"data", "kernels", "solvers", "risk", "report", "training", "estimator", "threads"}
 MAY_IMPORT = {
     "files": set(),
+    "threads": set(),
     "estimator": set(),
     "kernels": set(),
     "data": {"files"},
-    "solvers": {"kernels"},
+    "solvers": {"kernels", "threads"},
     "risk": {"kernels", "solvers"},
     "report": {"risk", "solvers", "files"},
     "training": {"report", "solvers", "estimator"},

@@ -1,6 +1,5 @@
 """The average over members against plain formulas, and the intervals and verdicts built on it."""
 
-
 import numpy as np
 import pytest
 import torch

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 
 import torch
@@ -9,6 +10,7 @@ from torch import Tensor
 
 from torchmtl.kernels.inputs import Inputs, SparseRows, dense_part
 
+_LOG2_E = math.log2(math.e)
 _FAR = 80.0**2  # exponents stop at -80: products of smaller values become subnormal, which is very slow
 
 
@@ -38,9 +40,9 @@ class BlendKernel:
 
     def profiles(self, squared: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """rough·e^(-r) and the two stationary parts, with no graph. Clamps `squared` in place."""
-        r = squared.clamp_(0, _FAR).sqrt()
-        decay = torch.sub(self.rough.log(), r).exp_()
-        smooth = torch.addcmul(self.smooth.log(), squared, self.ratio / -2).clamp_(min=-80).exp_()
+        r = squared.clamp_(1e-30, _FAR).rsqrt().mul_(squared)  # rsqrt and exp2 are quicker than sqrt and exp
+        decay = torch.sub(self.rough.log2(), r, alpha=_LOG2_E).exp2_()
+        smooth = (squared * (self.ratio * (-_LOG2_E / 2))).clamp_(min=-80 * _LOG2_E).exp2_().mul_(self.smooth)
         return decay, r.add_(1).mul_(decay), smooth
 
     def gram(self, a: Inputs, b: Inputs) -> Tensor:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import threading
 from dataclasses import dataclass
 
 import torch
@@ -11,6 +12,8 @@ from linear_operator import to_dense
 from torch import Tensor
 
 from torchmtl.kernels.inputs import Inputs, SparseRows, dense_part
+
+_ONE_AT_A_TIME = threading.RLock()  # GPyTorch edits a kernel, and its own settings, while it evaluates one
 
 
 @dataclass(frozen=True)
@@ -30,13 +33,15 @@ class ModuleKernel:
         width, wanted = dense_part(a).shape[-1], self.module.ard_num_dims
         if self.module.active_dims is None and wanted not in (None, width):
             raise ValueError(f"The kernel cannot take {width} features: it has ard_num_dims={wanted}. Make them agree.")
-        return to_dense(self.module(a, b)).to(dense_part(a).dtype)
+        with _ONE_AT_A_TIME:
+            return to_dense(self.module(a, b)).to(dense_part(a).dtype)
 
     def diagonal(self, a: Inputs) -> Tensor:
         if isinstance(a, SparseRows):
             norms = _norms(a)
             return _from_products(self.module, norms, torch.zeros_like(norms))
-        return self.module(a.flatten(0, -2), diag=True).reshape(a.shape[:-1]).to(a.dtype)
+        with _ONE_AT_A_TIME:
+            return self.module(a.flatten(0, -2), diag=True).reshape(a.shape[:-1]).to(a.dtype)
 
     def features(self, a: Inputs) -> Tensor | None:
         return None if isinstance(a, SparseRows) else _features(self.module, a)

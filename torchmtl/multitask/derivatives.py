@@ -7,8 +7,6 @@ needs one vector, ∂A α, and one number, Σ W∘∂A. Both come from matrix pr
 
 from __future__ import annotations
 
-from functools import cached_property
-
 import torch
 from torch import Tensor
 
@@ -17,7 +15,7 @@ from torchmtl.multitask.model import NOISE_FLOOR, Model, Values
 from torchmtl.multitask.sample import Block
 from torchmtl.solvers.linalg import cholesky_solve, inverse, try_cholesky
 
-_PATCH_ROWS = 192  # few enough to follow the triangle and stay in cache
+_PATCH_ROWS = 256  # few enough to follow the triangle and stay in cache
 
 
 class _Patch:
@@ -40,7 +38,7 @@ class _Patch:
 
     def multiply(self, out: Tensor, matrix: Tensor, vectors: Tensor) -> None:
         """Add to `out` this patch's share of a symmetric matrix times `vectors`, its mirror image included."""
-        out[self.rows] += matrix @ vectors[self.columns]
+        out[self.rows] += _product(matrix, vectors[self.columns])
         out[self.beyond] += matrix[:, self.height :].T @ vectors[self.rows]
 
 
@@ -87,8 +85,8 @@ class _Part:
                 out[field][-1, -1] += change.flatten() @ twice.flatten()
             patch.multiply(products, slope, powers_alpha)
             patch.multiply(slopes, patch.coupling, x_alpha)
-            scales[-1] -= _spread(z[rows], slope.mul_(twice) @ powers[columns]).sum(0)
-            slopes[-1] += (x[rows] * (twice.mul_(patch.coupling) @ x[columns])).sum(0)
+            scales[-1] -= _spread(z[rows], _product(slope.mul_(twice), powers[columns])).sum(0)
+            slopes[-1] += (x[rows] * _product(twice.mul_(patch.coupling), x[columns])).sum(0)
         scales[:-1] = -_spread(z, products)
         slopes[:-1] *= x
         out["ratio"] *= kernel.ratio / -2
@@ -121,6 +119,11 @@ class _Part:
         return out
 
 
+def _product(matrix: Tensor, vectors: Tensor) -> Tensor:
+    """matrix @ vectors, in the orientation in which BLAS is twice as quick for few columns."""
+    return matrix @ vectors if vectors.ndim == 1 else (vectors.T @ matrix.T).T
+
+
 def _spread(z: Tensor, products: Tensor) -> Tensor:
     """Σ_j G_ij (z_i - z_j)² for each feature, from G @ [z, z², 1]."""
     width = z.shape[1]
@@ -147,6 +150,7 @@ class BlockLikelihood:
                 system[patch.rows, patch.columns].addcmul_(patch.values, patch.coupling)
         for run in block.task_runs:
             system[run, run] += self._level(run)
+        self._precision: Tensor | None = None
         self.loss = block.y.new_tensor(torch.inf)
         if (factor := try_cholesky(system)) is not None:
             self.factor, self.alpha = factor, cholesky_solve(factor, block.y)
@@ -156,9 +160,11 @@ class BlockLikelihood:
         task = self.block.points.task[run]
         return torch.where(task[:, None] == task, self.model.values["level"].exp(), 0)
 
-    @cached_property
-    def precision(self) -> Tensor:
-        return inverse(self.factor)
+    @property
+    def precision(self) -> Tensor:  # not a cached_property, whose lock would make the blocks wait for each other
+        if self._precision is None:
+            self._precision = inverse(self.factor)
+        return self._precision
 
     def derivatives(self) -> Values:
         """For each entry of each hyperparameter, a column that holds ∂A α and then Σ W∘∂A."""

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 import torch
 from torch import Tensor, nn
 
@@ -10,6 +12,7 @@ from torchmtl.multitask.model import Model, Parts
 from torchmtl.multitask.prior import Prior
 from torchmtl.multitask.sample import Block
 from torchmtl.solvers.linalg import cholesky_solve, inverse, try_cholesky
+from torchmtl.threads import spread
 from torchmtl.training.newton import Newton
 
 _GUESS_WEIGHT = 2  # the first guess at an effect's spread counts as this many coefficients
@@ -80,9 +83,9 @@ class DefaultEvidence(Evidence):
     @torch.no_grad()
     def _evaluated(self) -> list[BlockLikelihood]:
         if self._at is None or not torch.equal(self._at, self.coefficients):
-            self._at, self._likelihoods, self._expansion = self.coefficients.clone(), [], None
+            self._at, self._expansion = self.coefficients.clone(), None
             model = self.model()
-            self._likelihoods = [BlockLikelihood(model, block) for block in self.blocks]
+            self._likelihoods = list(spread(partial(BlockLikelihood, model), self.blocks, self.precision))
         return self._likelihoods
 
     def _likelihood(self) -> Tensor:
@@ -96,18 +99,18 @@ class DefaultEvidence(Evidence):
         """The likelihood's gradient and average information."""
         likelihoods = self._evaluated()
         if self._expansion is None:
-            gradient = torch.zeros_like(self.coefficients)
-            information = torch.diag(gradient)
-            for likelihood in likelihoods:
-                table = self.prior.pull(likelihood.derivatives())
-                gradient += table[-1] / 2
-                half = torch.linalg.solve_triangular(likelihood.factor, table[:-1], upper=False)
-                information.addmm_(half.T, half, alpha=0.5)
+            shares = zip(*spread(self._expand, likelihoods, self.precision), strict=True)
+            gradient, information = (torch.stack(parts).sum(0) for parts in shares)
             if (repeats := torch.stack([part.repeat_information() for part in likelihoods]).sum(0)).any():
                 half = self.prior.pull({"noise": torch.diag(repeats.sqrt())})
                 information.addmm_(half.T, half)
             self._expansion = gradient, information
         return self._expansion
+
+    def _expand(self, likelihood: BlockLikelihood) -> tuple[Tensor, Tensor]:
+        table = self.prior.pull(likelihood.derivatives())
+        half = torch.linalg.solve_triangular(likelihood.factor, table[:-1], upper=False)
+        return table[-1] / 2, half.T @ half / 2
 
     def curvature(self) -> Tensor:
         return self._quadratic()[1] + torch.diag(self.precision)

@@ -51,6 +51,11 @@ class Model:
         return self.values[f"{part}.gain"].exp()
 
     @property
+    def rank(self) -> int:
+        """The number of loadings per task."""
+        return self.values["loadings"].shape[1] if "loadings" in self.values else 0
+
+    @property
     def noise(self) -> Tensor:
         """The noise variance of each task, for a row of weight 1."""
         return self.values["noise"].exp() + NOISE_FLOOR

@@ -19,7 +19,7 @@ from torchmtl.multitask.texture import missed_texture
 
 COARSE_ROWS = 360  # blocks of twice this size are first tuned in pieces of this size
 MARGIN = 4.0  # nats of evidence that an extension must gain
-_OPENING = 5  # steps before the prior is revised
+_OPENING = 4  # steps before the prior is revised
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ class Search:
             evidence = DefaultEvidence(prior, coarse)
             evidence.coefficients.data = prior.shifted({"noise": noise} | {f"{p}.{name}": shift for p in form.parts})
             evidence.precision = prior.precision(tie_features=wide)
-            self.descend(evidence, 3 * _OPENING if wide else _OPENING)
+            self.descend(evidence, 15 if wide else _OPENING)
             return evidence
 
         # The likelihood has rival optima, in which fine structure is taken for noise.

@@ -21,6 +21,7 @@ from torchmtl.multitask.sample import Block, Sample
 from torchmtl.multitask.search import Search
 from torchmtl.multitask.subsample import tuning_blocks
 from torchmtl.solvers.choose import exact_rows
+from torchmtl.solvers.memory import keep_freed_memory
 
 if TYPE_CHECKING:
     from lightning.pytorch.loggers import Logger
@@ -48,6 +49,7 @@ class Tuner:
     steps: int = 0
 
     def tune(self, sample: Sample) -> Tuned:
+        keep_freed_memory()
         task = sample.points.task
         centre, scale = task_scales(sample.y, task, sample.weight, sample.counts())
         rows = sample.merged((sample.y - centre[task]) / scale[task])
@@ -78,7 +80,10 @@ class Tuner:
         blocks = [replace(b, points=Points(b.points.x, torch.searchsorted(tasks, b.points.task))) for b in blocks]
         search = Search(blocks, tasks, self._descend)
         best = search.first_fit(form, parts)
-        form, best = search.widen(*(search.sharpen(form, best) if sharpen else (form, best)))
+        if sharpen:
+            form, best = search.sharpen(form, best)
+        if guide is None or guide.rank > 1:  # tasks that agree in the large agree in the small
+            form, best = search.widen(form, best)
         return Model(form.prior(every).values(best.coefficients.detach()), dict(best.parts.items()))
 
     def _form(self, blocks: list[Block], counts: Tensor, scale: Tensor, guide: Model | None = None) -> Form:

@@ -21,6 +21,7 @@ from torchmtl.solvers.linalg import cholesky, cholesky_solve, inverse_diagonal
 from torchmtl.solvers.partition import Partition, neighbourhoods, scaled
 from torchmtl.solvers.posterior import LeaveOneOut, Posterior, Problem
 from torchmtl.solvers.team import ALONE, Team
+from torchmtl.threads import spread
 
 CELL_ROWS = (400, 1500)  # the least and the most
 TUNING = (300, 10)  # the rows and number of the neighbourhoods on which a refiner is tuned
@@ -56,9 +57,8 @@ class CellsPosterior(Posterior):
             self.local = replace(self.local, covariance=covariance, noise=noise)
         self.partition = Partition(**self._kept("partition", self._divide))
         if not state:
-            alpha = torch.zeros_like(problem.y)
-            for _, rows in self._batches(team.share(len(self.partition.sizes))):
-                alpha[rows] = cholesky_solve(self._factor(rows), self.local.y[rows])
+            mine = team.share(len(self.partition.sizes))
+            alpha = self._by_row(lambda rows: cholesky_solve(self._factor(rows), self.local.y[rows]), mine)
             self._state |= {"alpha": team.sum(alpha), "jitter": max(self.jitter, self.base.jitter)}
         self.alpha, self.jitter = self._state["alpha"], self._state["jitter"]
 
@@ -104,28 +104,42 @@ class CellsPosterior(Posterior):
         self.jitter = max(self.jitter, jitter)
         return factor
 
+    def _by_row(self, work: Callable[[Tensor], Tensor], which: slice = slice(None)) -> Tensor:
+        """What `work` gives for the rows of each batch of the chosen cells, and 0 for other rows."""
+        result, batches = torch.zeros_like(self.problem.y), [rows for _, rows in self._batches(which)]
+        for rows, values in zip(batches, spread(work, batches, result), strict=True):
+            result[rows] = values
+        return result
+
     def _blend(self, points: Points, *, variance: bool) -> Tensor:
         """The weighted mean, over the cells that each point touches, of their mean or their variance."""
-        total, covariance = self.alpha.new_zeros(len(points)), self.local.covariance
-        for first in range(0, len(points), _QUERIES):
-            cell, query, weight = self.partition.shares(scaled(self.local.covariance, points[first : first + _QUERIES]))
-            order = (cell * covariance.num_tasks + points.task[first + query]).argsort(stable=True)
-            query, weight, counts = first + query[order], weight[order], cell.bincount(minlength=len(self._cells))
-            starts, sizes = counts.cumsum(0) - counts, counts.tolist()
-            for batch, rows in self._batches([cell for cell, size in enumerate(sizes) if size]):
-                inside, factor = self.local.points[rows], self._factor(rows) if variance else None
-                start, count = (values[batch].reshape(*rows.shape[:-1], 1) for values in (starts, counts))
-                for place in torch.arange(max(sizes[cell] for cell in batch), device=rows.device).split(_CELL_QUERIES):
-                    pair = start + place.minimum(count - 1)  # a cell with fewer queries repeats its last, unweighted
-                    asked = points[query[pair]]
-                    cross = covariance.cross(inside, asked)
-                    if factor is None:
-                        values = (self.alpha[rows].unsqueeze(-2) @ cross).squeeze(-2)
-                    else:
-                        half = torch.linalg.solve_triangular(factor, cross, upper=False)
-                        values = (covariance.diagonal(asked) - half.square().sum(-2)).clamp_min(0)
-                    total.index_add_(0, query[pair].flatten(), (values * weight[pair] * (place < count)).flatten())
-        return total
+        parts = (points[first : first + _QUERIES] for first in range(0, len(points), _QUERIES))
+        return torch.cat([self._blend_some(part, variance) for part in parts])
+
+    def _blend_some(self, points: Points, variance: bool) -> Tensor:
+        covariance = self.local.covariance
+        cell, query, weight = self.partition.shares(scaled(covariance, points))
+        order = (cell * covariance.num_tasks + points.task[query]).argsort(stable=True)
+        query, weight, counts = query[order], weight[order], cell.bincount(minlength=len(self._cells))
+        starts, sizes = counts.cumsum(0) - counts, counts.tolist()
+
+        def answer(item: tuple[list[int], Tensor]) -> tuple[Tensor, Tensor]:
+            batch, rows = item
+            inside, factor = self.local.points[rows], self._factor(rows) if variance else None
+            start, count = (values[batch].reshape(*rows.shape[:-1], 1) for values in (starts, counts))
+            place = torch.arange(max(sizes[cell] for cell in batch), device=rows.device)
+            pair, parts = start + place.minimum(count - 1), []  # a cell with fewer queries repeats its last, unweighted
+            for asked in (points[some] for some in query[pair].split(_CELL_QUERIES, -1)):
+                cross = covariance.cross(inside, asked)
+                if factor is None:
+                    parts.append((self.alpha[rows].unsqueeze(-2) @ cross).squeeze(-2))
+                else:
+                    half = torch.linalg.solve_triangular(factor, cross, upper=False)
+                    parts.append((covariance.diagonal(asked) - half.square().sum(-2)).clamp_min(0))
+            return query[pair].flatten(), (torch.cat(parts, -1) * weight[pair] * (place < count)).flatten()
+
+        answers = spread(answer, self._batches([cell for cell, size in enumerate(sizes) if size]), self.alpha)
+        return self.alpha.new_zeros(len(points)).index_add(0, *map(torch.cat, zip(*answers, strict=True)))
 
     def mean(self, points: Points) -> Tensor:
         return self.base.mean(points) + self._blend(points, variance=False)
@@ -141,14 +155,12 @@ class CellsPosterior(Posterior):
     @torch.inference_mode(False)
     @torch.no_grad()
     def _left_out(self) -> LeaveOneOut:
-        noise, spread = self.problem.noise, torch.empty_like(self.alpha)
-        for _, rows in self._batches():
-            spread[rows] = 1 / inverse_diagonal(self._factor(rows))
+        noise, local = self.problem.noise, 1 / self._by_row(lambda rows: inverse_diagonal(self._factor(rows)))
         variance, effect = trend.variance_at_rows(self.base, self.problem), self._state["trend"]["effect"]
         leverage = (variance / (noise * effect[self.problem.points.task])).clamp(max=1 - 1e-9)
         odds = leverage / (1 - leverage)
-        residual = self.alpha * spread + self.local.y * odds
-        return LeaveOneOut(residual, (spread - self.local.noise).clamp_min(0) + variance * (1 + odds) + noise)
+        residual = self.alpha * local + self.local.y * odds
+        return LeaveOneOut(residual, (local - self.local.noise).clamp_min(0) + variance * (1 + odds) + noise)
 
     def residuals(self) -> Tensor:
         """Within each row's own cell."""
@@ -161,7 +173,7 @@ class CellsPosterior(Posterior):
         """The cells' likelihood of the residuals, less what the global part's evidence charges for its weights."""
         base, residual = self.base.problem, self.local.y
         misfit = ((base.y - self.base.fitted).square() / base.noise + (2 * math.pi * base.noise).log()).sum() / 2
-        logdet = sum(self._factor(rows).diagonal(0, -2, -1).log().sum() for _, rows in self._batches())
+        logdet = self._by_row(lambda rows: self._factor(rows).diagonal(0, -2, -1).log()).sum()
         cells = -(residual @ self.alpha + len(residual) * math.log(2 * math.pi)) / 2 - logdet
         return cells + self.base.log_evidence() + misfit
 

@@ -14,43 +14,46 @@ from torchmtl.solvers.posterior import Problem
 
 SHARED_RANKS = (512, 1024, 2048)
 OWN_RANKS = (48, 128, 384)
-LOSS = 0.015  # of the squared error, that a term's lower rank may cost
+LOSS = 0.015  # of the squared error, that a lower shared rank may cost; twice this for a task's own
 _MOST_SHARED = 4096  # features: a term's rank times the rank of its task matrix
 _MOST_COUPLINGS = 4e7  # numbers that tie the tasks' own features to the shared ones
 
 
-def plan(problem: Problem, probe: Tensor) -> dict[str, Any]:
-    """Landmarks, and each term's mixing matrix (None if it has exact features), as plain state.
+class Planner:
+    """Chooses each term's rank.
 
     What the low rank misses is left to the cells. So a rank is judged by how well the cell of rows `probe` would
     predict that remainder: where cells are small beside the length-scales, a low rank is as good as any.
     """
-    generator = torch.Generator().manual_seed(0)
-    most = min(SHARED_RANKS[-1], len(problem) // 2 + 1)  # the other rows show what the landmarks miss
-    drawn = torch.randperm(len(problem), generator=generator, device="cpu")[:most].to(probe)
-    cell, terms = problem[probe], problem.covariance.terms
-    ladders = {
-        index: _ladder(problem, term, drawn)
-        for index, term in enumerate(terms)
-        if term.kernel.features(cell.points.x[:1]) is None
-    }
-    chosen = {index: ladder[-1] for index, ladder in ladders.items()}
-    missed = {index: _missed(terms[index], low, cell) for index, low in chosen.items()}
-    for index, ladder in ladders.items():
-        allowed = (1 + LOSS) * _error(missed, cell.noise)
-        for low in ladder[:-1]:
-            trial = missed | {index: _missed(terms[index], low, cell)}
-            if _error(trial, cell.noise) <= allowed:
-                chosen[index], missed = low, trial
-                break
-    shared = sum(len(low.mixing) * terms[index].tasks.split()[0].shape[1] for index, low in chosen.items())
-    most_own = max(1, int(_MOST_COUPLINGS / problem.covariance.num_tasks / max(shared, OWN_RANKS[-1])))
-    chosen |= {index: low.first(most_own) for index, low in chosen.items() if terms[index].tasks.is_blocks}
-    return {"landmarks": drawn, "mixing": [chosen[i].mixing if i in chosen else None for i in range(len(terms))]}
+
+    def __init__(self, problem: Problem, probe: Tensor) -> None:
+        generator = torch.Generator().manual_seed(0)
+        most = min(SHARED_RANKS[-1], len(problem) // 2 + 1)  # the other rows show what the landmarks miss
+        self.drawn = torch.randperm(len(problem), generator=generator, device="cpu")[:most].to(probe)
+        self.covariance, cell = problem.covariance, problem[probe]
+        self.ladders = {
+            index: [(low, _missed(term, low, cell)) for low in _ladder(problem, term, self.drawn)]
+            for index, term in enumerate(self.covariance.terms)
+            if term.kernel.features(cell.points.x[:1]) is None
+        }
+
+    def plan(self, noise: Tensor) -> dict[str, Any]:
+        """For that noise on the probe: landmarks, and each term's mixing matrix (None if it has exact features)."""
+        terms, chosen = self.covariance.terms, {}
+        missed = {index: ladder[-1][1] for index, ladder in self.ladders.items()}
+        for index, ladder in self.ladders.items():
+            allowed = (1 + LOSS * (1 + terms[index].tasks.is_blocks)) * _error(missed, noise)
+            good = (rung for rung in ladder[:-1] if _error(missed | {index: rung[1]}, noise) <= allowed)
+            chosen[index], missed[index] = next(good, ladder[-1])
+        shared = sum(len(low.mixing) * terms[index].tasks.split()[0].shape[1] for index, low in chosen.items())
+        most_own = max(1, int(_MOST_COUPLINGS / self.covariance.num_tasks / max(shared, OWN_RANKS[-1])))
+        chosen |= {index: low.first(most_own) for index, low in chosen.items() if terms[index].tasks.is_blocks}
+        mixing = [chosen[index].mixing if index in chosen else None for index in range(len(terms))]
+        return {"landmarks": self.drawn, "mixing": mixing}
 
 
 def low_rank(problem: Problem, state: dict[str, Any]) -> Covariance:
-    """The covariance that `plan` chose."""
+    """The covariance that a `Planner` chose."""
     x = problem.points.x[state["landmarks"]]
     return Covariance(
         tuple(

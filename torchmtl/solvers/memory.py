@@ -75,3 +75,11 @@ def require(numbers: float, like: Tensor, what: str, remedy: str) -> None:
         raise TooLargeError(
             f"{what} needs {needed:,.1f} GB of memory, but {free:,.1f} GB is free on {like.device}. {remedy}"
         )
+
+
+def keep_freed_memory() -> None:
+    """Spare a loop of large temporaries its page faults, which can double its time.
+
+    glibc gives freed memory back to the system, unless it has seen a block of about this size come and go.
+    """
+    torch.empty(2**25 - 2**16, dtype=torch.uint8, device="cpu")

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import torch
@@ -21,8 +21,12 @@ from torchmtl.solvers.linalg import cholesky, cholesky_solve
 from torchmtl.solvers.memory import Cost
 from torchmtl.solvers.posterior import LeaveOneOut, Posterior, Problem
 from torchmtl.solvers.team import ALONE, Team
+from torchmtl.threads import spread
 
 _PANEL = 96  # columns of a symmetric product that are formed at once
+_PIECES = 16  # of the rows, for threads to share
+
+Block = tuple[Tensor, list[tuple[int, slice]]]
 
 
 class FeatureTerm(NamedTuple):
@@ -164,17 +168,30 @@ class PrimalPosterior(Posterior):
         what = f"The primal solver, with {m:,} shared features and {r:,} for each of {tasks:,} tasks,"
         memory.require(self.features.numbers(tasks), y, what, "Use solver='auto', or fewer features.")
         gram, coupling, own = y.new_zeros(m + 1, m + 1), y.new_zeros(tasks, r, m + 1), y.new_zeros(tasks, r, r)
-        for index, runs in self._blocks(problem.points):
+        blocks = list(self._blocks(problem.points))
+        step = max(8, -(-len(blocks) // _PIECES))
+        pieces = [blocks[start : start + step] for start in range(0, len(blocks), step)]
+        for tasks_here, *sums in spread(partial(self._sums, problem), pieces, y):
+            for total, part in zip((gram, coupling[tasks_here], own[tasks_here]), sums, strict=True):
+                total += part
+        return gram, coupling, own
+
+    def _sums(self, problem: Problem, blocks: list[Block]) -> tuple[slice, Tensor, Tensor, Tensor]:
+        """The range of tasks in some consecutive blocks, and their share of the normal equations."""
+        y, m, r = problem.y, self.features.shared + 1, self.features.own
+        first, stop = blocks[0][1][0][0], blocks[-1][1][-1][0] + 1
+        gram, coupling, own = y.new_zeros(m, m), y.new_zeros(stop - first, r, m), y.new_zeros(stop - first, r, r)
+        for index, runs in blocks:
             weight = problem.noise[index].rsqrt()
             shared_parts, own_parts = self.features(problem.points[index], weight)
             z, b = torch.cat([*shared_parts, (y[index] * weight)[:, None]], 1), torch.cat(own_parts, 1)
             add_upper_square(gram, z, 1)
             for task, rows in runs if r else ():
-                coupling[task].addmm_(b[rows].T, z[rows])
-                own[task].addmm_(b[rows].T, b[rows])
-        return gram, coupling, own
+                coupling[task - first].addmm_(b[rows].T, z[rows])
+                own[task - first].addmm_(b[rows].T, b[rows])
+        return slice(first, stop), gram, coupling, own
 
-    def _blocks(self, points: Points) -> Iterator[tuple[Tensor, list[tuple[int, slice]]]]:
+    def _blocks(self, points: Points) -> Iterator[Block]:
         """Positions of the points in blocks sorted by task, each with the slice that every task takes in it."""
         ordered, order = points.task.sort(stable=True)
         on_host = ordered.cpu()
@@ -188,8 +205,10 @@ class PrimalPosterior(Posterior):
         return min(1024, max(64, self.features.shared + self.features.own))  # products want a few hundred rows
 
     def mean(self, points: Points) -> Tensor:
-        parts = [self.features.evaluate(points[rows], self.shared, self.own) for rows in points.blocks(self._width)]
-        return torch.cat(parts)
+        def evaluate(rows: slice) -> Tensor:
+            return self.features.evaluate(points[rows], self.shared, self.own)
+
+        return torch.cat(list(spread(evaluate, points.blocks(self._width), self.shared)))
 
     @cached_property
     def fitted(self) -> Tensor:

@@ -31,7 +31,8 @@ def plan(problem: Problem, cell_rows: int) -> dict[str, Any]:
     z, task = scaled(problem.covariance, problem.points), problem.points.task
     counts = task.bincount(minlength=problem.covariance.num_tasks)
     (probe,), near = neighbourhoods(z, cell_rows, 1), neighbourhoods(z, 300, 10)
-    ranks = lowrank.plan(problem, probe)
+    planner = lowrank.Planner(problem, probe)
+    ranks = planner.plan(problem.noise[probe])
     rows = _thinned(task, counts * len(problem) // counts.max() // PILOT_ROWS)
     pilot = PrimalPosterior(replace(problem, covariance=lowrank.low_rank(problem, ranks))[rows])
     effect = _design_effect(problem, pilot, z, near)
@@ -41,7 +42,7 @@ def plan(problem: Problem, cell_rows: int) -> dict[str, Any]:
     if effect > 1:
         every = (size * len(problem) / THINNED_ROWS).ceil().long().clamp_min(1)
         by_task = by_task.maximum(every)
-        ranks = lowrank.plan(replace(problem, noise=problem.noise * by_task[task]), probe)
+        ranks = planner.plan((problem.noise * by_task[task])[probe])
     return {"ranks": ranks, "rows": _thinned(task, every), "effect": by_task, "every": every}
 
 

@@ -87,14 +87,16 @@ class ObjectiveModule(LightningModule):
             self._best = self._evaluate().item(), self._point()
         optimiser: Any = self.optimizers()
         optimiser.step(closure=self._evaluate)
-        loss = self._evaluate().item()
+        finished = getattr(optimiser, "converged", False)
+        with torch.no_grad():  # the last point needs no gradient
+            loss = (self.objective() if finished else self._evaluate()).item()
         self.losses.append(loss)
         if loss <= self._best[0]:
             self._best = loss, self._point()
         self._record(loss)
         recent = self.losses[-self.patience - 1 :]
         settled = len(recent) > self.patience and max(recent) - min(recent) <= self.tolerance * self.patience
-        self.converged = settled or getattr(optimiser, "converged", False)
+        self.converged = settled or finished
         if self.converged:
             self.trainer.should_stop = True
 

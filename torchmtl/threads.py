@@ -1,0 +1,41 @@
+"""Running many small, independent pieces of work on the CPU's cores."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+import torch
+from torch import Tensor
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+def spread(work: Callable[[Item], Result], items: Iterable[Item], like: Tensor) -> Iterator[Result]:
+    """`map(work, items)`, with one piece on each of torch's threads if `like` is on the CPU.
+
+    Torch would divide every operation among its threads instead, which gains almost nothing on small matrices.
+    """
+    items, threads = list(items), torch.get_num_threads()
+    if threads == 1 or len(items) < 2 * threads or not like.is_cpu:
+        yield from map(work, items)
+        return
+    graph, inference = torch.is_grad_enabled(), torch.is_inference_mode_enabled()  # both are per thread
+
+    def run(item: Item) -> Result:
+        with torch.inference_mode(inference), torch.set_grad_enabled(graph):
+            return work(item)
+
+    pool = ThreadPoolExecutor(threads, initializer=_one_thread)
+    try:
+        yield from pool.map(run, items)
+    finally:
+        pool.shutdown(cancel_futures=True)
+        torch.set_num_threads(threads)  # the workers' setting is also the default for new threads
+
+
+def _one_thread() -> None:
+    torch.get_num_threads()  # a thread's first call would reset the count
+    torch.set_num_threads(1)
