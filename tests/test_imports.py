@@ -23,7 +23,7 @@ MAY_IMPORT = {
     "solvers": {"kernels", "threads"},
     "risk": {"kernels", "solvers"},
     "report": {"risk", "solvers", "files"},
-    "training": {"report", "solvers", "estimator"},
+    "training": {"report", "solvers", "estimator", "threads"},
     "multitask": BELOW_ESTIMATORS,
     "transfer": BELOW_ESTIMATORS | {"multitask"},
     "persistence": {"torchmtl", "estimator", "files", "kernels"},

@@ -7,7 +7,7 @@ needs it.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -46,9 +46,7 @@ class CellsPosterior(Posterior):
             problem, self._kept("trend", lambda: trend.plan(problem, CELL_ROWS[0])), self._state.get("base"), team
         )
         if not state:
-            fitted, mine = torch.zeros_like(problem.y), team.share(len(problem))
-            fitted[mine] = self.base.mean(problem.points[mine])
-            self._state |= {"base": self.base.state(), "residual": problem.y - team.sum(fitted)}
+            self._state |= {"base": self.base.state(), "residual": problem.y - self.base.mean(problem.points, team)}
         self.local = replace(problem, y=self._state["residual"])
         if (refiner := problem.refiner) is not None:
             refined = self._kept("refined", self._refine)
@@ -57,9 +55,8 @@ class CellsPosterior(Posterior):
             self.local = replace(self.local, covariance=covariance, noise=noise)
         self.partition = Partition(**self._kept("partition", self._divide))
         if not state:
-            mine = team.share(len(self.partition.sizes))
-            alpha = self._by_row(lambda rows: cholesky_solve(self._factor(rows), self.local.y[rows]), mine)
-            self._state |= {"alpha": team.sum(alpha), "jitter": max(self.jitter, self.base.jitter)}
+            alpha = self._by_row(lambda rows: cholesky_solve(self._factor(rows), self.local.y[rows]), team)
+            self._state |= {"alpha": alpha, "jitter": max(self.jitter, self.base.jitter)}
         self.alpha, self.jitter = self._state["alpha"], self._state["jitter"]
 
     def _kept(self, name: str, choose: Callable[[], dict[str, Any]]) -> dict[str, Any]:
@@ -76,10 +73,9 @@ class CellsPosterior(Posterior):
     def _divide(self) -> dict[str, Any]:
         return vars(Partition.of(scaled(self.local.covariance, self.local.points), _cell_rows(len(self.local))))
 
-    def _batches(self, which: slice | list[int] = slice(None)) -> Iterator[tuple[list[int], Tensor]]:
+    def _batches(self, wanted: Sequence[int]) -> Iterator[tuple[list[int], Tensor]]:
         """Cells of one size, with their rows: shape (cells, rows), or (rows,) for a cell alone."""
         sizes, cells, x = self.partition.sizes, self._cells, self.problem.points.x
-        wanted = range(len(sizes))[which] if isinstance(which, slice) else which
         most = BATCH.get(x.device.type, 128) if isinstance(x, Tensor) else 1
         for size in sorted({sizes[cell] for cell in wanted}):
             same = [cell for cell in wanted if sizes[cell] == size]
@@ -104,10 +100,10 @@ class CellsPosterior(Posterior):
         self.jitter = max(self.jitter, jitter)
         return factor
 
-    def _by_row(self, work: Callable[[Tensor], Tensor], which: slice = slice(None)) -> Tensor:
-        """What `work` gives for the rows of each batch of the chosen cells, and 0 for other rows."""
-        result, batches = torch.zeros_like(self.problem.y), [rows for _, rows in self._batches(which)]
-        for rows, values in zip(batches, spread(work, batches, result), strict=True):
+    def _by_row(self, work: Callable[[Tensor], Tensor], team: Team = ALONE) -> Tensor:
+        """What `work` gives for the rows of each batch of cells, put in the rows' order."""
+        result, batches = torch.zeros_like(self.problem.y), [rows for _, rows in self._batches(range(len(self._cells)))]
+        for rows, values in zip(batches, team.map(work, batches, result), strict=True):
             result[rows] = values
         return result
 

@@ -112,8 +112,12 @@ def coordinates(x: Inputs, scales: Tensor | None = None) -> Tensor:
 
 
 def scaled(covariance: Covariance, points: Points) -> Tensor:
-    """Coordinates in the length-scales of the covariance's first term, if it states any."""
-    return coordinates(points.x, getattr(covariance.terms[0].kernel, "scales", None))
+    """Coordinates in the length-scales of the covariance's first term, if it states any.
+
+    They are rounded, since one row that changes sides at a cut moves every cut below it.
+    """
+    scales = getattr(covariance.terms[0].kernel, "scales", None)
+    return coordinates(points.x, None if scales is None else scales.log().round(decimals=1).exp())
 
 
 def neighbourhoods(z: Tensor, rows: int, count: int) -> list[Tensor]:

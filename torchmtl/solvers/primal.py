@@ -21,10 +21,9 @@ from torchmtl.solvers.linalg import cholesky, cholesky_solve
 from torchmtl.solvers.memory import Cost
 from torchmtl.solvers.posterior import LeaveOneOut, Posterior, Problem
 from torchmtl.solvers.team import ALONE, Team
-from torchmtl.threads import spread
 
 _PANEL = 96  # columns of a symmetric product that are formed at once
-_PIECES = 16  # of the rows, for threads to share
+_PIECES = 16  # of the rows, for threads and processes to share
 
 Block = tuple[Tensor, list[tuple[int, slice]]]
 
@@ -146,7 +145,7 @@ class PrimalPosterior(Posterior):
     @torch.inference_mode(False)
     @torch.no_grad()
     def _elimination(self) -> Elimination:
-        gram, coupling, own = map(self._team.sum, self._normal_equations())
+        gram, coupling, own = self._normal_equations()
         unit = torch.diag(own.new_ones(own.shape[-1]))
         own_factor, own_jitter = cholesky(lambda: own + unit)
         step = max(1, 2**20 // max(1, coupling[0].numel()))
@@ -163,7 +162,7 @@ class PrimalPosterior(Posterior):
 
     def _normal_equations(self) -> tuple[Tensor, Tensor, Tensor]:
         """For Z = [S, y]: the upper triangle of ZᵀWZ, and each task's BᵀWZ and BᵀWB."""
-        problem, m, r = self.problem[self._team.share(len(self.problem))], self.features.shared, self.features.own
+        problem, m, r = self.problem, self.features.shared, self.features.own
         y, tasks = problem.y, problem.covariance.num_tasks
         what = f"The primal solver, with {m:,} shared features and {r:,} for each of {tasks:,} tasks,"
         memory.require(self.features.numbers(tasks), y, what, "Use solver='auto', or fewer features.")
@@ -171,7 +170,7 @@ class PrimalPosterior(Posterior):
         blocks = list(self._blocks(problem.points))
         step = max(8, -(-len(blocks) // _PIECES))
         pieces = [blocks[start : start + step] for start in range(0, len(blocks), step)]
-        for tasks_here, *sums in spread(partial(self._sums, problem), pieces, y):
+        for tasks_here, *sums in self._team.map(partial(self._sums, problem), pieces, y):
             for total, part in zip((gram, coupling[tasks_here], own[tasks_here]), sums, strict=True):
                 total += part
         return gram, coupling, own
@@ -204,11 +203,11 @@ class PrimalPosterior(Posterior):
     def _width(self) -> int:
         return min(1024, max(64, self.features.shared + self.features.own))  # products want a few hundred rows
 
-    def mean(self, points: Points) -> Tensor:
+    def mean(self, points: Points, team: Team = ALONE) -> Tensor:
         def evaluate(rows: slice) -> Tensor:
             return self.features.evaluate(points[rows], self.shared, self.own)
 
-        return torch.cat(list(spread(evaluate, points.blocks(self._width), self.shared)))
+        return torch.cat(list(team.map(evaluate, list(points.blocks(self._width)), self.shared)))
 
     @cached_property
     def fitted(self) -> Tensor:

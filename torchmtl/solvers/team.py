@@ -2,30 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import TypeVar
+from collections.abc import Callable, Iterator, Sequence
 
 from torch import Tensor
 
-Result = TypeVar("Result")
+from torchmtl.threads import Item, Result, spread
 
 
 class Team:
     """One process alone. A subclass stands for several, which all make the same calls in the same order."""
 
-    rank, size = 0, 1
-
-    def sum(self, values: Tensor) -> Tensor:
-        """The sum over the processes."""
-        return values
+    def map(self, work: Callable[[Item], Result], items: Sequence[Item], like: Tensor) -> Iterator[Result]:
+        """`map(work, items)` in every process, each having done its share. The bits do not depend on their number."""
+        return spread(work, items, like)
 
     def from_first(self, work: Callable[[], Result]) -> Result:
         """What `work` returns in the first process, so that every process makes the same choices."""
         return work()
-
-    def share(self, count: int) -> slice:
-        """This process's part of `count` things."""
-        return slice(count * self.rank // self.size, count * (self.rank + 1) // self.size)
 
 
 ALONE = Team()

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
 
 import torch
 from lightning.fabric import Fabric
 from torch import Tensor
 
 from torchmtl.estimator import to_device
-from torchmtl.solvers.team import ALONE, Result, Team
+from torchmtl.solvers.team import ALONE, Team
+from torchmtl.threads import Item, Result
 
 
 class FabricTeam(Team):
@@ -23,18 +23,24 @@ class FabricTeam(Team):
             raise ValueError("The Fabric has not been launched. Call fabric.launch() before fit.")
         self.fabric, self.device, self.rank, self.size = fabric, device, fabric.global_rank, fabric.world_size
 
-    def sum(self, values: Tensor) -> Tensor:
-        total: Any = self.fabric.all_reduce(values.contiguous(), reduce_op="sum")
-        return total.to(values.device)
+    def map(self, work: Callable[[Item], Result], items: Sequence[Item], like: Tensor) -> Iterator[Result]:
+        share = items[len(items) * self.rank // self.size : len(items) * (self.rank + 1) // self.size]
+        mine = list(super().map(work, share, like))
+        for rank in range(self.size):
+            yield from self._from(rank, lambda: mine)
 
     def from_first(self, work: Callable[[], Result]) -> Result:
-        return to_device(self.fabric.broadcast(to_device(work(), "cpu") if self.rank == 0 else None), self.device)
+        return self._from(0, work)
+
+    def _from(self, rank: int, work: Callable[[], Result]) -> Result:
+        sent = to_device(work(), "cpu") if rank == self.rank else None
+        return to_device(self.fabric.broadcast(sent, src=rank), self.device)
 
     def require_same(self, *tensors: Tensor) -> None:
         """Refuse, on every rank, unless all hold the same rows in the same order."""
         mine = torch.stack([_fingerprint(tensor) for tensor in tensors])
-        differs = ~torch.isclose(mine, self.from_first(lambda: mine), rtol=1e-10, atol=0)
-        if self.sum(differs.double()).any():
+        every = list(self.map(lambda _: mine, range(self.size), mine))
+        if not all(torch.allclose(theirs, every[0], rtol=1e-10, atol=0) for theirs in every):
             raise ValueError("The ranks were given different rows. Pass all rows, in the same order, on every rank.")
 
 
