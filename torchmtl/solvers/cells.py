@@ -24,7 +24,7 @@ from torchmtl.solvers.team import ALONE, Team
 from torchmtl.threads import spread
 
 CELL_ROWS = (400, 1500)  # the least and the most
-TUNING = (300, 10)  # the rows and number of the neighbourhoods on which a refiner is tuned
+TUNING = (300, 8)  # the rows and number of the neighbourhoods on which a refiner is tuned
 BATCH = {"cpu": 1}  # cells at once, by device type; on any other, 128
 _QUERIES = 2**17  # routed at once
 _CELL_QUERIES = 512  # of one cell at once

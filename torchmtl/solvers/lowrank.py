@@ -16,7 +16,7 @@ SHARED_RANKS = (512, 1024, 2048)
 OWN_RANKS = (48, 128, 384)
 LOSS = 0.015  # of the squared error, that a lower shared rank may cost; twice this for a task's own
 _MOST_SHARED = 4096  # features: a term's rank times the rank of its task matrix
-_MOST_COUPLINGS = 4e7  # numbers that tie the tasks' own features to the shared ones
+_MOST_COUPLINGS = 2.5e7  # numbers that tie the tasks' own features to the shared ones
 
 
 class Planner:
