@@ -29,7 +29,19 @@ _IMPORTS = {"krr": "torchmtl.multitask.krr", "botorch_multitask": "botorch"}
 class Suites:
     """`folder` holds `data/` and `reference/`."""
 
-    NAMES = ("multitask", "hard", "school", "movies", "transfer", "large", "growth", "exact", "ranks", "interfaces")
+    NAMES = (
+        "multitask",
+        "hard",
+        "school",
+        "movies",
+        "transfer",
+        "large",
+        "months",
+        "growth",
+        "exact",
+        "ranks",
+        "interfaces",
+    )
 
     def __init__(self, folder: Path) -> None:
         self.reference = folder.resolve() / "reference"
@@ -112,13 +124,18 @@ class Suites:
     def large(self) -> Records:
         parts = self.cases.split(self.cases.beijing(), 0.75, 0, 2000)
         yield from self._race("beijing, random hours", parts, "regressor", "boosted_trees", "nystroem")
-        yield from self._race("beijing, whole months", self._months(), "regressor", "boosted_trees")
         for rows, tasks in ((100_000, 100), (1_000_000, 100), (40_000, 2000)):
             yield from self._race(f"{rows:,} rows in {tasks:,} tasks", smooth_case(rows, tasks, 5), "regressor")
 
-    def _months(self) -> tuple[Any, Any]:
+    def months(self) -> Records:
+        for seed in range(3):
+            yield from self._race(
+                f"beijing, whole months, seed {seed}", self._months(seed), "regressor", "boosted_trees"
+            )
+
+    def _months(self, seed: int) -> tuple[Any, Any]:
         """A quarter of the 48 months, drawn at random, are held out."""
-        rows, rng = self.cases.beijing(), np.random.default_rng(0)
+        rows, rng = self.cases.beijing(), np.random.default_rng(seed)
         changes = np.r_[0, np.diff(rows.X[:, -2]) % 12].cumsum()  # each station's rows run in time order
         month = (changes - changes[np.searchsorted(rows.task, rows.task)]).astype(int)
         out = np.isin(month, rng.choice(48, 12, replace=False))
