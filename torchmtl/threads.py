@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from typing import TypeVar
 
 import torch
@@ -12,14 +13,17 @@ from torch import Tensor
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
+MOST_WORKERS = 4  # more would mostly queue for the interpreter's lock
+
 
 def spread(work: Callable[[Item], Result], items: Iterable[Item], like: Tensor) -> Iterator[Result]:
-    """`map(work, items)`, with one piece on each of torch's threads if `like` is on the CPU.
+    """`map(work, items)`, by several workers that share out torch's threads, if `like` is on the CPU.
 
     Torch would divide every operation among its threads instead, which gains almost nothing on small matrices.
     """
     items, threads = list(items), torch.get_num_threads()
-    if threads == 1 or len(items) < 2 * threads or not like.is_cpu:
+    workers = min(threads, MOST_WORKERS)
+    if workers == 1 or len(items) < 2 * workers or not like.is_cpu:
         yield from map(work, items)
         return
     graph, inference = torch.is_grad_enabled(), torch.is_inference_mode_enabled()  # both are per thread
@@ -28,7 +32,7 @@ def spread(work: Callable[[Item], Result], items: Iterable[Item], like: Tensor) 
         with torch.inference_mode(inference), torch.set_grad_enabled(graph):
             return work(item)
 
-    pool = ThreadPoolExecutor(threads, initializer=_one_thread)
+    pool = ThreadPoolExecutor(workers, initializer=_set_threads, initargs=(threads // workers,))
     try:
         yield from pool.map(run, items)
     finally:
@@ -36,6 +40,17 @@ def spread(work: Callable[[Item], Result], items: Iterable[Item], like: Tensor) 
         torch.set_num_threads(threads)  # the workers' setting is also the default for new threads
 
 
-def _one_thread() -> None:
+@contextmanager
+def limited(most: int) -> Iterator[None]:
+    """Let torch use at most that many threads, for a run of operations too small to divide further."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(min(threads, most))
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
+
+
+def _set_threads(count: int) -> None:
     torch.get_num_threads()  # a thread's first call would reset the count
-    torch.set_num_threads(1)
+    torch.set_num_threads(count)
