@@ -151,7 +151,7 @@ class BlockLikelihood:
         for run in block.task_runs:
             system[run, run] += self._level(run)
         self._precision: Tensor | None = None
-        self.loss = block.y.new_tensor(torch.inf)
+        self.loss = block.y.new_full((), torch.inf)
         if (factor := try_cholesky(system)) is not None:
             self.factor, self.alpha = factor, cholesky_solve(factor, block.y)
             self.loss = block.y @ self.alpha / 2 + factor.diagonal().log().sum() + block.scatter_loss(model.noise)

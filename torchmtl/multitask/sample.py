@@ -85,7 +85,9 @@ class Block:
 
     @cached_property
     def task_runs(self) -> list[slice]:
-        """Short slices of rows that hold whole tasks."""
+        """Slices of rows that hold whole tasks: short ones on the CPU, and one where each call is dear."""
+        if not self.y.is_cpu:
+            return [slice(0, len(self))]
         ends = self.points.task.unique_consecutive(return_counts=True)[1].cumsum(0).tolist()
         runs, start = [], 0
         for end in ends:

@@ -27,7 +27,7 @@ TOLERANCE = 1e-7  # of the root mean square of the labels
 _CHECK_EVERY = 4  # steps; each check waits for the device
 _USUAL_STEPS, _MOST_STEPS = 30, 2000
 _READ = 20  # operations that take as long as reading one stored number
-_CALLS = 2e6  # and as the calls for one block in one step
+_CALLS = {"cpu": 2e6}  # and as the calls for one block in one step; on any other device, 2e9
 
 Operator = Callable[[Tensor], Tensor]
 
@@ -71,7 +71,7 @@ def _cost(problem: Problem, grid: Grid | None) -> Cost:
     blocks = sum(block**2 for block in sizes)
     setup = sum(Cost.dense(block).operations for block in sizes) + 2 * rank * (size * rank + blocks)
     numbers = gram + blocks + size * rank
-    step = _READ * numbers + _CALLS * (10 + len(sizes))
+    step = _READ * numbers + _CALLS.get(problem.y.device.type, 2e9) * (10 + len(sizes))
     return Cost(setup + memory.KERNEL_VALUE * gram + _USUAL_STEPS * step, numbers + max(sizes) * rank)
 
 

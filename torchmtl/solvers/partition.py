@@ -24,6 +24,22 @@ class Shares(NamedTuple):
     weight: Tensor
 
 
+class _Branch(NamedTuple):
+    """`rows` rows from position `start`, to make `cells` cells from number `first`. Nodes follow those below them."""
+
+    start: int
+    rows: int
+    first: int
+    cells: int
+    node: int
+
+    def halves(self) -> tuple[_Branch, _Branch]:
+        cells = self.cells // 2
+        rows, others = self.rows * cells // self.cells, self.cells - cells
+        left = _Branch(self.start, rows, self.first, cells, self.node - others)
+        return left, _Branch(self.start + rows, self.rows - rows, self.first + cells, others, self.node - 1)
+
+
 @dataclass(frozen=True)
 class Partition:
     """Each node is cut across its rows' leading principal direction. Ties go by position, so any rows divide.
@@ -45,27 +61,33 @@ class Partition:
     @classmethod
     def of(cls, z: Tensor, most: int) -> Partition:
         """Divide the rows of `z` into the fewest cells of at most `most` rows."""
-        device, z = z.device, z.detach().cpu()  # thousands of small dependent steps: work for the host
-        cells: list[Tensor] = []
-        nodes: list[tuple[Tensor, Tensor, Tensor, Tensor]] = []
-
-        def divide(rows: Tensor, points: Tensor, count: int) -> int:
-            if count == 1:
-                cells.append(rows.sort().values)
-                return -len(cells)
-            direction = _leading_direction(points[:: len(points) // _DIRECTION_ROWS + 1])
-            position = points @ direction
-            order, middle = position.numpy().argsort(kind="stable"), len(rows) * (count // 2) // count
-            left, right = (torch.from_numpy(part) for part in (order[:middle], order[middle:]))
-            below = divide(rows[left], points[left], count // 2), divide(rows[right], points[right], count - count // 2)
-            cut = (position[left[-1]] + position[right[0]]) / 2
-            nodes.append((direction, cut, (BAND * position.std()).clamp_min(1e-12), rows.new_tensor(below)))
-            return len(nodes) - 1
-
-        if divide(torch.arange(len(z), device="cpu"), z, -(-len(z) // most)) < 0:  # one cell: a cut with nothing beyond
-            nodes.append((z.new_zeros(z.shape[1]), z.new_ones(()), z.new_ones(()), cells[0].new_tensor([-1, -1])))
-        columns = (torch.stack(column).to(device) for column in zip(*nodes, strict=True))
-        return cls(torch.cat(cells).to(device), [len(cell) for cell in cells], *columns)
+        z, count = z.detach(), -(-len(z) // most)
+        order, nodes = torch.arange(len(z), device=z.device), max(1, count - 1)
+        direction, cut, band = z.new_zeros(nodes, z.shape[1]), z.new_ones(nodes), z.new_ones(nodes)
+        children, sizes = [[-1, -1]] * nodes, [len(z)] * count  # one cell alone lies before a cut with nothing beyond
+        level = [_Branch(0, len(z), 0, count, nodes - 1)] * (count > 1)
+        while level:  # all nodes of one depth are cut together
+            halves = [branch.halves() for branch in level]
+            table = [(b.start, b.rows, left.rows, b.node) for b, (left, _) in zip(level, halves, strict=True)]
+            start, rows, middle, node = order.new_tensor(table).T
+            place = torch.arange(max(branch.rows for branch in level), device=z.device)
+            inside, slots = place < rows[:, None], start[:, None] + place.minimum(rows[:, None] - 1)
+            members = order[slots]
+            points = z.index_select(0, members.flatten()).unflatten(0, members.shape)
+            direction[node] = normal = _leading_directions(points, rows)
+            position = (points @ normal[..., None])[..., 0]
+            centred = (position - (position * inside).sum(1, keepdim=True) / rows[:, None]) * inside
+            band[node] = (BAND * centred.norm(dim=1) / (rows - 1).to(z).sqrt()).clamp_min(1e-12)
+            position, rank = position.where(inside, torch.inf).sort(dim=1, stable=True)
+            cut[node] = position.gather(1, torch.stack([middle - 1, middle], 1)).mean(1)
+            order[slots] = members.gather(1, rank.gather(1, slots - start[:, None]))
+            for branch, pair in zip(level, halves, strict=True):
+                children[branch.node] = [half.node if half.cells > 1 else -1 - half.first for half in pair]
+                sizes[pair[0].first], sizes[pair[1].first] = pair[0].rows, pair[1].rows
+            level = [half for pair in halves for half in pair if half.cells > 1]
+        cell = torch.arange(count, device=z.device).repeat_interleave(order.new_tensor(sizes), output_size=len(z))
+        order = torch.empty_like(order).scatter_(0, order, cell).argsort(stable=True)  # each cell's rows ascend
+        return cls(order, sizes, direction, cut, band, order.new_tensor(children))
 
     def cells(self) -> tuple[Tensor, ...]:
         return self.order.split(self.sizes)
@@ -86,15 +108,22 @@ class Partition:
         return Shares(*(torch.cat(column) for column in zip(*done, strict=True)))
 
 
-def _leading_direction(points: Tensor) -> Tensor:
-    centred = points - points.mean(0)
-    direction = torch.linspace(1, 2, points.shape[1], dtype=points.dtype, device=points.device)
-    if points.shape[1] > len(points):
+def _leading_directions(points: Tensor, rows: Tensor) -> Tensor:
+    """Of each node, from a sample of its first `rows` points. `points` has shape (nodes, rows or more, columns)."""
+    columns = points.shape[2]
+    place = torch.arange(min(points.shape[1], _DIRECTION_ROWS), device=rows.device)
+    place = place * (rows[:, None] // _DIRECTION_ROWS + 1)
+    inside = (place < rows[:, None])[..., None]
+    sample = points.gather(1, place.minimum(rows[:, None] - 1)[..., None].expand(-1, -1, columns)) * inside
+    centred = (sample - sample.sum(1, keepdim=True) / inside.sum(1, keepdim=True)) * inside
+    guess = torch.linspace(1, 2, columns, dtype=points.dtype, device=points.device)
+    if columns > place.shape[1] // 2:
+        direction = guess.expand(len(points), 1, columns)
         for _ in range(8):
-            direction = torch.nn.functional.normalize(centred @ direction @ centred, dim=0)
-        return direction
-    vector = torch.linalg.eigh(centred.T @ centred)[1][:, -1]
-    return vector if vector @ direction >= 0 else -vector
+            direction = torch.nn.functional.normalize(direction @ centred.mT @ centred, dim=-1)
+        return direction[:, 0]
+    vector = torch.linalg.eigh((centred.mT @ centred).cpu())[1][..., -1].to(points)  # small ones are quicker there
+    return vector.where((vector @ guess >= 0)[:, None], -vector)
 
 
 def coordinates(x: Inputs, scales: Tensor | None = None) -> Tensor:
