@@ -15,6 +15,7 @@ from scipy import sparse
 
 import torchmtl as tm
 from tests.fixtures.format1.write import FOLDER, QUERIES, fits
+from tests.fixtures.format2 import write as format2
 from torchmtl.estimator import Estimator
 from torchmtl.transfer import baselines
 
@@ -111,7 +112,7 @@ def test_a_new_process_gives_the_same_bits(round_trips, name):
     assert after[name]["mean"].dtype == (torch.float32 if name == "float32" else torch.float64)
     for key, value in before[name].items():
         assert torch.equal(after[name][key], value) if torch.is_tensor(value) else after[name][key] == value, key
-    assert torch.load(folder / name, weights_only=True)["format"] == 1
+    assert torch.load(folder / name, weights_only=True)["format"] == 2
 
 
 def test_frozen_parameters_stay_frozen(round_trips):
@@ -186,7 +187,7 @@ def test_a_foreign_file_is_refused(saved, write):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"format": 2}, "has format 2, .* Upgrade"),
+        ({"format": 3}, "has format 3, .* Upgrade"),
         ({"state": {}}, "does not hold a whole"),
         ({"model": {"class": "load", "arguments": {}}}, "does not hold a whole"),
     ],
@@ -223,6 +224,11 @@ def test_format_1_still_loads(name):
     assert type(model).__name__ == name.split("-")[0]
     expected = json.loads((FOLDER / f"{name}.json").read_text())
     np.testing.assert_allclose(model.predict(QUERIES), expected, rtol=0, atol=1e-8)
+
+
+def test_format_2_still_loads():
+    model, expected = tm.load(format2.MODEL), json.loads(format2.MODEL.with_suffix(".json").read_text())
+    np.testing.assert_allclose(model.predict(*format2.QUERIES), expected, rtol=0, atol=1e-8)
 
 
 def test_every_estimator_has_a_fixture():

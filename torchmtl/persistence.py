@@ -1,6 +1,6 @@
 """One file per model, written atomically and loaded without running code.
 
-The file is a `torch.save` of {"format": 1, "model": blueprint, "state": state_dict, "frozen": parameter names}. A
+The file is a `torch.save` of {"format": 2, "model": blueprint, "state": state_dict, "frozen": parameter names}. A
 blueprint is {"class": name, "arguments": {...}} for our estimators and for stock kernels and relations, or
 {"part": name} for an object of the user's, of which only the state is saved.
 """
@@ -24,7 +24,7 @@ from torchmtl.estimator import Estimator, to_device
 from torchmtl.files import replacing
 from torchmtl.kernels import blueprint
 
-FORMAT = 1
+FORMAT = 2  # adds optional entries to the cells solver's state, so format 1 is read as it is
 
 
 class _MissingPartError(ValueError):

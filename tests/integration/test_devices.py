@@ -1,6 +1,7 @@
 """Every estimator and solver on CUDA, where there is one, and on a stand-in for it everywhere."""
 
 import copy
+import warnings
 from functools import partial
 
 import numpy as np
@@ -12,8 +13,11 @@ from scipy import sparse
 import torchmtl as tm
 from tests import reference
 from tests.integration.second_device import DEVICE, SecondDevice
+from tests.solvers.large import episodes, rmse, small_cells, solver_of
 from torchmtl.sklearn import MultiTaskRegressor, TransferRegressor
+from torchmtl.solvers import local
 from torchmtl.solvers.choose import SOLVERS
+from torchmtl.solvers.team import ALONE
 from torchmtl.transfer import baselines
 
 X, Y, TASK = reference.related_tasks(20, 3)
@@ -109,6 +113,41 @@ def test_multitask_regressor(device, tmp_path, options):
 
     model = check(device, tmp_path, lambda: tm.MultiTaskRegressor(**copy.deepcopy(options)), fit, ask, 1e-3)
     assert str(model.report())
+
+
+def test_large_data(device, tmp_path):
+    rows, new = episodes(200), episodes(100, seed=1)
+    with small_cells():
+        host, there = (tm.MultiTaskRegressor().to(where).fit(*rows) for where in ("cpu", device))
+        assert solver_of(there).base.network is not None and solver_of(there)._state["fading"] is not None
+        assert rmse(there, *new) == pytest.approx(rmse(host, *new), rel=0.01) and str(there.report())
+    tm.save(there, tmp_path / "model.pt")
+    moved = tm.load(tmp_path / "model.pt")
+    for ask in (
+        lambda solver: solver.mean(solver.problem.points),
+        lambda solver: solver.variance(solver.problem.points),
+    ):
+        assert (found := ask(solver_of(there))).device == device
+        np.testing.assert_allclose(found.cpu(), ask(solver_of(moved)), rtol=0, atol=1e-7)
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+def test_waits_for_cuda_do_not_grow_with_the_batches_of_cells():
+    def waits(cells):
+        patch.setitem(local.BATCH_ENTRIES, "cuda", cells * 150**2)
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            torch.cuda.set_sync_debug_mode("warn")
+            try:
+                solver.fits.weights(ALONE), solver.fits.left_out_variance()
+                solver.variance(solver.problem.points), solver.mean(solver.problem.points)
+            finally:
+                torch.cuda.set_sync_debug_mode("default")
+        return sorted((w.filename, w.lineno) for w in caught if "called a synchronizing" in str(w.message))
+
+    with small_cells() as patch:
+        solver = solver_of(tm.MultiTaskRegressor().to("cuda").fit(*episodes(200)))
+        assert waits(8) == waits(2) != []
 
 
 @pytest.mark.parametrize(

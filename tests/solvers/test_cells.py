@@ -6,21 +6,17 @@ import torch
 
 import torchmtl as tm
 from tests import reference
-from torchmtl.multitask import subsample
-from torchmtl.solvers import cells, choose, lowrank
+from tests.solvers.large import small_cells
+from torchmtl.kernels import covariance
+from torchmtl.solvers import local
 from torchmtl.solvers.partition import Partition
+from torchmtl.solvers.posterior import Problem
+from torchmtl.solvers.team import ALONE
 
 
 @pytest.fixture(scope="module", autouse=True)
 def small():
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(choose, "EXACT_ROWS", 600)
-        patch.setattr(cells, "CELL_ROWS", (150, 150))
-        patch.setattr(cells, "TUNING", (100, 4))
-        patch.setattr(lowrank, "SHARED_RANKS", (32, 64))
-        patch.setattr(lowrank, "OWN_RANKS", (8, 16))
-        patch.setattr(subsample, "WHOLE", 400)
-        patch.setattr(subsample, "BLOCK_ROWS", 150)
+    with small_cells():
         yield
 
 
@@ -56,17 +52,17 @@ def test_continuous_across_borders_and_differentiable(model):
 
 def test_a_prediction_ignores_its_batch(model, monkeypatch):
     whole = model.predict(NEW, NEW_TASK)
-    monkeypatch.setattr(cells, "_QUERIES", 170)
-    monkeypatch.setattr(cells, "_CELL_QUERIES", 7)
+    monkeypatch.setattr(local, "_QUERIES", 470)
+    monkeypatch.setattr(covariance, "BLOCK_ENTRIES", 1)
     np.testing.assert_allclose(model.predict(NEW, NEW_TASK), whole, atol=1e-10)
     np.testing.assert_allclose(model.predict(np.r_[NEW[:1], [[1e6, 1e6]]], NEW_TASK[:2])[0], whole[0], atol=1e-10)
 
 
 def test_batched_cells_equal_single_ones(model, monkeypatch):
     wanted = model.predict_interval(NEW, NEW_TASK)
-    monkeypatch.setitem(cells.BATCH, "cpu", 5)
-    batched = tm.MultiTaskRegressor().fit(*rows(2400))
-    np.testing.assert_allclose(torch.stack(batched.predict_interval(NEW, NEW_TASK)), torch.stack(wanted), atol=1e-8)
+    monkeypatch.setitem(local.BATCH_ENTRIES, "cpu", 0)
+    single = tm.MultiTaskRegressor().fit(*rows(2400))
+    np.testing.assert_allclose(torch.stack(single.predict_interval(NEW, NEW_TASK)), torch.stack(wanted), atol=1e-8)
 
 
 def test_intervals_report_and_saving(model, tmp_path):
@@ -105,6 +101,25 @@ def test_krr_is_exact_unless_asked():
     assert approximate.posterior_.log_evidence().item() == pytest.approx(
         exact.posterior_.log_evidence().item(), abs=300
     )
+
+
+def test_cells_that_do_not_factorise_get_jitter():
+    X, _, task = map(torch.tensor, rows(900))
+    kernel = tm.MultiTaskKernel(tm.base_kernel("rbf", 3.0), tm.CentralOffset(3, 0.3, 10.0)).double()
+    points, y = covariance.Points(X, task), X[:, 0].sin()
+    fits = local.LocalFits(Problem(covariance.Covariance.of(kernel), points, y, 1e-20 + 0 * y), Partition.of(X, 150))
+    with pytest.warns(UserWarning, match="ridge is too small"), torch.no_grad():
+        np.testing.assert_allclose(fits.mean(points, fits.weights(ALONE), None), y, atol=0.01)
+        assert fits.jitter > 0 and fits.variance(points, None).max() < 1e-3
+
+
+def test_partition_cuts_at_the_median_of_the_leading_direction():
+    z = np.random.default_rng(0).normal(size=(801, 3)) @ [[3, 2, 0], [0, 1, 0], [0, 0, 0.5]]
+    position = z @ np.linalg.svd(z - z.mean(0))[2][0]
+    partition = Partition.of(torch.tensor(z), 201)
+    halves = set(position.argsort()[:400]), set((-position).argsort()[:400])
+    assert set(partition.order[:400].tolist()) in halves
+    assert partition.band[-1].item() == pytest.approx(0.25 * position.std(ddof=1))
 
 
 @pytest.mark.parametrize("z", [torch.randn(1001, 3, generator=torch.Generator().manual_seed(0)), torch.ones(1001, 3)])

@@ -44,11 +44,19 @@ class Points:
     def __getitem__(self, index: Tensor | slice) -> Points:
         return Points(self.x[index], self.task[index])
 
+    def part(self, rows: slice) -> Points:
+        """Those rows, of each member if the points have leading batch dimensions."""
+        return Points(self.x[..., rows, :] if isinstance(self.x, Tensor) else self.x[rows], self.task[..., rows])
+
+    def block_rows(self, width: int) -> int:
+        """How many rows have kernel values against `width` other points that take bounded memory."""
+        large = not self.task.is_cpu or not isinstance(self.x, Tensor)  # both have a high cost per call
+        return max(64, BLOCK_ENTRIES * (16 if large else 1) // max(width, 1))
+
     def blocks(self, width: int) -> Iterator[slice]:
-        """Slices of rows whose kernel values against `width` other points take bounded memory."""
-        large = self.task.is_cuda or not isinstance(self.x, Tensor)  # both have a high cost per call
-        step = max(64, BLOCK_ENTRIES * (16 if large else 1) // max(width, 1))
-        return (slice(start, start + step) for start in range(0, len(self), step))
+        """Slices of `block_rows` rows."""
+        step = self.block_rows(width)
+        return (slice(start, start + step) for start in range(0, self.task.shape[-1], step))
 
 
 @dataclass(frozen=True)
@@ -129,13 +137,14 @@ class Covariance:
         On the CPU, terms that do not couple tasks are evaluated only on the span where tasks can match, which is
         short when both sides are sorted by task.
         """
-        total = None
+        total, spans = None, None
         for kernel, tasks in self.terms:
-            if total is not None and tasks.is_blocks and a.task.ndim == 1 and a.task.is_cpu:
-                rows, columns = _span(a.task, b.task), _span(b.task, a.task)
+            if total is not None and tasks.is_blocks and a.task.is_cpu:
+                rows, columns = spans = spans or (_span(a.task, b.task), _span(b.task, a.task))
                 if rows and columns:
-                    left, right = a[rows], b[columns]
-                    total[rows, columns].addcmul_(kernel.gram(left.x, right.x), tasks.cross(left.task, right.task))
+                    left, right = a.part(rows), b.part(columns)
+                    weight = tasks.cross(left.task, right.task)
+                    total[..., rows, columns].addcmul_(kernel.gram(left.x, right.x), weight)
                 continue
             base, weight = kernel.gram(a.x, b.x), tasks.cross(a.task, b.task)
             if total is not None:
@@ -151,10 +160,10 @@ class Covariance:
 
     def upper_gram(self, a: Points) -> Tensor:
         """The upper triangle of the Gram matrix, built in place by row blocks. The rest is undefined."""
-        gram = dense_part(a.x).new_empty(len(a), len(a))
-        for rows in a.blocks(max(len(a), 1300)):  # short blocks follow the triangle
-            gram[rows, rows.start :] = self.cross(a[rows], a[rows.start :])
-        gram.diagonal().copy_(self.diagonal(a))  # distances from inner products are inexact at zero
+        gram = dense_part(a.x).new_empty(*a.task.shape, a.task.shape[-1])
+        for rows in a.blocks(max(a.task.numel(), 1300)):  # short blocks follow the triangle
+            gram[..., rows, rows.start :] = self.cross(a.part(rows), a.part(slice(rows.start, None)))
+        gram.diagonal(0, -2, -1).copy_(self.diagonal(a))  # distances from inner products are inexact at zero
         return gram
 
     def times(self, a: Points, weights: Tensor, b: Points) -> Tensor:
@@ -183,5 +192,6 @@ def summands(kernel: Kernel) -> list[MultiTaskKernel]:
 
 
 def _span(task: Tensor, other: Tensor) -> slice | None:
-    inside = ((task >= other.min()) & (task <= other.max())).nonzero()
-    return slice(int(inside[0]), int(inside[-1]) + 1) if len(inside) else None
+    mine, theirs = task.numpy(), other.numpy()  # NumPy's calls are much cheaper
+    inside = ((mine >= theirs.min(-1, keepdims=True)) & (mine <= theirs.max(-1, keepdims=True))).nonzero()[-1]
+    return slice(int(inside.min()), int(inside.max()) + 1) if len(inside) else None

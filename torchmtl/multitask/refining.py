@@ -24,6 +24,11 @@ class LocalRefiner:
     tuner: Tuner
     model: Model
 
+    @property
+    def columns(self) -> int:
+        """None under a user's own kernel or relation, which says what functions are wanted."""
+        return 0 if self.tuner.templates else self.tuner.smooth
+
     def tune(self, cells: list[Problem]) -> dict[str, Any]:
         unit = torch.cat([cell.y for cell in cells]).square().mean().sqrt().clamp_min(1e-8)
         blocks = [

@@ -7,7 +7,7 @@ needs it.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -17,17 +17,14 @@ from torch import Tensor
 
 from torchmtl.kernels.covariance import Points
 from torchmtl.solvers import trend
-from torchmtl.solvers.linalg import cholesky, cholesky_solve, inverse_diagonal
+from torchmtl.solvers.local import LocalFits
 from torchmtl.solvers.partition import Partition, neighbourhoods, scaled
 from torchmtl.solvers.posterior import LeaveOneOut, Posterior, Problem
 from torchmtl.solvers.team import ALONE, Team
-from torchmtl.threads import spread
 
-CELL_ROWS = (400, 1500)  # the least and the most
-TUNING = (300, 8)  # the rows and number of the neighbourhoods on which a refiner is tuned
-BATCH = {"cpu": 1}  # cells at once, by device type; on any other, 128
-_QUERIES = 2**17  # routed at once
-_CELL_QUERIES = 512  # of one cell at once
+CELL_ROWS = (400, 4500)  # the least and the most
+TUNING_ROWS = (300, 1000)  # the same, of each neighbourhood on which a refiner is tuned
+_FLATTERED_ROWS = 30_000  # up to here the trend follows its own rows' noise, which hides their fine structure
 
 
 class CellsPosterior(Posterior):
@@ -42,24 +39,29 @@ class CellsPosterior(Posterior):
     def __init__(self, problem: Problem, state: dict[str, Any] | None = None, team: Team = ALONE) -> None:
         super().__init__(problem)
         self._state, self._team = dict(state or {}), team
-        self.base = trend.solve(
+        self.base = trend.Trend(
             problem, self._kept("trend", lambda: trend.plan(problem, CELL_ROWS[0])), self._state.get("base"), team
         )
         if not state:
-            self._state |= {"base": self.base.state(), "residual": problem.y - self.base.mean(problem.points, team)}
+            self._state |= {
+                "base": self.base.primal.state(),
+                "residual": problem.y - self.base.mean(problem.points, team),
+            }
         self.local = replace(problem, y=self._state["residual"])
         if (refiner := problem.refiner) is not None:
             refined = self._kept("refined", self._refine)
             covariance, self.noise_factor = refiner.build(refined)
             noise = problem.noise * self.noise_factor[problem.points.task]
             self.local = replace(self.local, covariance=covariance, noise=noise)
-        self.partition = Partition(**self._kept("partition", self._divide))
+        self.fits = LocalFits(self.local, Partition(**self._kept("partition", self._divide)))
         if not state:
-            alpha = self._by_row(lambda rows: cholesky_solve(self._factor(rows), self.local.y[rows]), team)
-            self._state |= {"alpha": alpha, "jitter": max(self.jitter, self.base.jitter)}
+            alpha = self.fits.weights(team)
+            self._state |= {"alpha": alpha, "jitter": max(self.fits.jitter, self.base.primal.jitter)}
+            if refiner is not None and self.base.in_episodes:
+                self._kept("fading", lambda: self.fits.fading(alpha))
         self.alpha, self.jitter = self._state["alpha"], self._state["jitter"]
 
-    def _kept(self, name: str, choose: Callable[[], dict[str, Any]]) -> dict[str, Any]:
+    def _kept(self, name: str, choose: Callable[[], Any]) -> Any:
         """A choice from the saved state; or else made now, by the team's first process, and added to the state."""
         if name not in self._state:
             self._state[name] = self._team.from_first(choose)
@@ -67,81 +69,30 @@ class CellsPosterior(Posterior):
 
     def _refine(self) -> dict[str, Any]:
         assert self.problem.refiner is not None
-        near = neighbourhoods(scaled(self.problem.covariance, self.problem.points), *TUNING)
-        return self.problem.refiner.tune([self.local[rows] for rows in near])
+        size = min(max(TUNING_ROWS[0], _cell_rows(len(self.local)) // 3), TUNING_ROWS[1])
+        count = min(max(4, 8 * TUNING_ROWS[0] // size), max(1, 2 * len(self.local) // 3 // size))
+        near = neighbourhoods(scaled(self.problem.covariance, self.problem.points), size, count)
+        cells = [self.local[rows] for rows in near]
+        if len(self.local) <= _FLATTERED_ROWS:
+            residuals = self.base.residuals_without(torch.cat(near)).split([len(rows) for rows in near])
+            cells = [replace(cell, y=y) for cell, y in zip(cells, residuals, strict=True)]
+        return self.problem.refiner.tune(cells)
 
     def _divide(self) -> dict[str, Any]:
         return vars(Partition.of(scaled(self.local.covariance, self.local.points), _cell_rows(len(self.local))))
 
-    def _batches(self, wanted: Sequence[int]) -> Iterator[tuple[list[int], Tensor]]:
-        """Cells of one size, with their rows: shape (cells, rows), or (rows,) for a cell alone."""
-        sizes, cells, x = self.partition.sizes, self._cells, self.problem.points.x
-        most = BATCH.get(x.device.type, 128) if isinstance(x, Tensor) else 1
-        for size in sorted({sizes[cell] for cell in wanted}):
-            same = [cell for cell in wanted if sizes[cell] == size]
-            for start in range(0, len(same), most):
-                batch = same[start : start + most]
-                yield batch, torch.stack([cells[cell] for cell in batch]).squeeze(0)
-
-    @cached_property
-    def _cells(self) -> tuple[Tensor, ...]:
-        return self.partition.cells()
-
-    @torch.no_grad()
-    def _factor(self, rows: Tensor) -> Tensor:
-        covariance, points = self.local.covariance, self.local.points[rows]
-
-        def system() -> Tensor:
-            gram = covariance.upper_gram(points) if rows.ndim == 1 else covariance.cross(points, points)
-            gram.diagonal(0, -2, -1).copy_(covariance.diagonal(points) + self.local.noise[rows])
-            return gram
-
-        factor, jitter = cholesky(system)
-        self.jitter = max(self.jitter, jitter)
-        return factor
-
-    def _by_row(self, work: Callable[[Tensor], Tensor], team: Team = ALONE) -> Tensor:
-        """What `work` gives for the rows of each batch of cells, put in the rows' order."""
-        result, batches = torch.zeros_like(self.problem.y), [rows for _, rows in self._batches(range(len(self._cells)))]
-        for rows, values in zip(batches, team.map(work, batches, result), strict=True):
-            result[rows] = values
-        return result
-
-    def _blend(self, points: Points, *, variance: bool) -> Tensor:
-        """The weighted mean, over the cells that each point touches, of their mean or their variance."""
-        parts = (points[first : first + _QUERIES] for first in range(0, len(points), _QUERIES))
-        return torch.cat([self._blend_some(part, variance) for part in parts])
-
-    def _blend_some(self, points: Points, variance: bool) -> Tensor:
-        covariance = self.local.covariance
-        cell, query, weight = self.partition.shares(scaled(covariance, points))
-        order = (cell * covariance.num_tasks + points.task[query]).argsort(stable=True)
-        query, weight, counts = query[order], weight[order], cell.bincount(minlength=len(self._cells))
-        starts, sizes = counts.cumsum(0) - counts, counts.tolist()
-
-        def answer(item: tuple[list[int], Tensor]) -> tuple[Tensor, Tensor]:
-            batch, rows = item
-            inside, factor = self.local.points[rows], self._factor(rows) if variance else None
-            start, count = (values[batch].reshape(*rows.shape[:-1], 1) for values in (starts, counts))
-            place = torch.arange(max(sizes[cell] for cell in batch), device=rows.device)
-            pair, parts = start + place.minimum(count - 1), []  # a cell with fewer queries repeats its last, unweighted
-            for asked in (points[some] for some in query[pair].split(_CELL_QUERIES, -1)):
-                cross = covariance.cross(inside, asked)
-                if factor is None:
-                    parts.append((self.alpha[rows].unsqueeze(-2) @ cross).squeeze(-2))
-                else:
-                    half = torch.linalg.solve_triangular(factor, cross, upper=False)
-                    parts.append((covariance.diagonal(asked) - half.square().sum(-2)).clamp_min(0))
-            return query[pair].flatten(), (torch.cat(parts, -1) * weight[pair] * (place < count)).flatten()
-
-        answers = spread(answer, self._batches([cell for cell, size in enumerate(sizes) if size]), self.alpha)
-        return self.alpha.new_zeros(len(points)).index_add(0, *map(torch.cat, zip(*answers, strict=True)))
-
     def mean(self, points: Points) -> Tensor:
-        return self.base.mean(points) + self._blend(points, variance=False)
+        return self.base.mean(points) + self.fits.mean(points, self.alpha, self._state.get("fading"))
 
     def variance(self, points: Points) -> Tensor:
-        return self.base.variance(points) + self._blend(points, variance=True)
+        local = self.fits.variance(points, self._state.get("fading"))
+        return self._joint(points, self.base.primal.variance(points), local)
+
+    def _joint(self, points: Points, of_trend: Tensor, local: Tensor) -> Tensor:
+        """Both variances together. The cells mend the trend's error as far as they settle their own function."""
+        return local + of_trend * local / self.local.covariance.diagonal(points).clamp_min(
+            torch.finfo(local.dtype).tiny
+        )
 
     def leave_one_out(self) -> LeaveOneOut:
         """Within each row's own cell, plus what the row's label did to the global part at that row."""
@@ -151,12 +102,11 @@ class CellsPosterior(Posterior):
     @torch.inference_mode(False)
     @torch.no_grad()
     def _left_out(self) -> LeaveOneOut:
-        noise, local = self.problem.noise, 1 / self._by_row(lambda rows: inverse_diagonal(self._factor(rows)))
-        variance, effect = trend.variance_at_rows(self.base, self.problem), self._state["trend"]["effect"]
-        leverage = (variance / (noise * effect[self.problem.points.task])).clamp(max=1 - 1e-9)
-        odds = leverage / (1 - leverage)
-        residual = self.alpha * local + self.local.y * odds
-        return LeaveOneOut(residual, (local - self.local.noise).clamp_min(0) + variance * (1 + odds) + noise)
+        noise, local = self.problem.noise, self.fits.left_out_variance()
+        growth, variance = self.base.left_out()
+        residual = self.alpha * local + self.local.y * growth
+        variance = self._joint(self.local.points, variance, (local - self.local.noise).clamp_min(0))
+        return LeaveOneOut(residual, variance + noise)
 
     def residuals(self) -> Tensor:
         """Within each row's own cell."""
@@ -167,11 +117,12 @@ class CellsPosterior(Posterior):
 
     def log_evidence(self) -> Tensor:
         """The cells' likelihood of the residuals, less what the global part's evidence charges for its weights."""
-        base, residual = self.base.problem, self.local.y
-        misfit = ((base.y - self.base.fitted).square() / base.noise + (2 * math.pi * base.noise).log()).sum() / 2
-        logdet = self._by_row(lambda rows: self._factor(rows).diagonal(0, -2, -1).log()).sum()
+        primal, residual = self.base.primal, self.local.y
+        base = primal.problem
+        misfit = ((base.y - primal.fitted).square() / base.noise + (2 * math.pi * base.noise).log()).sum() / 2
+        logdet = self.fits.by_row(lambda factor, _: factor.diagonal(0, -2, -1).log()).sum()
         cells = -(residual @ self.alpha + len(residual) * math.log(2 * math.pi)) / 2 - logdet
-        return cells + self.base.log_evidence() + misfit
+        return cells + primal.log_evidence() + misfit
 
     def state(self) -> dict[str, Any]:
         return self._state
@@ -179,4 +130,4 @@ class CellsPosterior(Posterior):
 
 def _cell_rows(rows: int) -> int:
     """Larger cells are more accurate, and cost little while the rows are few."""
-    return min(max(CELL_ROWS[0], int((2e10 / rows) ** 0.5)), CELL_ROWS[1])
+    return min(max(CELL_ROWS[0], int(CELL_ROWS[1] * (CELL_ROWS[1] / rows) ** 0.6)), CELL_ROWS[1])

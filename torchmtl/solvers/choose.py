@@ -20,7 +20,7 @@ from torchmtl.solvers.primal import PrimalPosterior
 from torchmtl.solvers.team import ALONE, Team
 
 SMALL = 400  # rows; up to here, looking for structure costs about as much as the dense solve
-EXACT_ROWS = 4500  # a problem that may be approximated is, once it costs more than a dense solve of this size
+EXACT_ROWS = 6000  # a problem that may be approximated is, once it costs more than a dense solve of this size
 EXACT_SPARSE_ROWS = 16_000  # text has little low-rank or local structure
 EXACT = (DensePosterior, BlocksPosterior, PrimalPosterior, KroneckerPosterior, ConjugatePosterior)
 SOLVERS: dict[str, type[Posterior]] = {solver.name: solver for solver in (*EXACT, CellsPosterior)}

@@ -16,14 +16,26 @@ class FactorisationError(ValueError):
     """A matrix that should be positive definite is not."""
 
 
+def cholesky_or_nan(upper: Tensor) -> Tensor:
+    """The lower factor of a matrix given by its upper triangle, in its place, without waiting for the device.
+
+    Where a factorisation fails, the factor's diagonal is NaN.
+    """
+    failed = upper.new_empty(upper.shape[:-2], dtype=torch.int32)
+    factor, failed = torch.linalg.cholesky_ex(upper.mT, out=(upper.mT, failed))
+    factor.diagonal(0, -2, -1).masked_fill_(failed.bool().unsqueeze(-1), torch.nan)
+    return factor
+
+
 def try_cholesky(upper: Tensor) -> Tensor | None:
     """The lower factor of a matrix given by its upper triangle, or None. Overwrites it unless it has a graph."""
-    if upper.requires_grad:
-        factor, failed = torch.linalg.cholesky_ex(upper.triu() + upper.triu(1).mT)
+    if not upper.requires_grad:
+        factor = cholesky_or_nan(upper)
     else:
-        failed = upper.new_empty(upper.shape[:-2], dtype=torch.int32)
-        factor, failed = torch.linalg.cholesky_ex(upper.mT, out=(upper.mT, failed))
-    return None if failed.any() or not factor.diagonal(0, -2, -1).isfinite().all() else factor
+        factor, failed = torch.linalg.cholesky_ex(upper.triu() + upper.triu(1).mT)
+        if failed.any():
+            return None
+    return factor if factor.diagonal(0, -2, -1).isfinite().all() else None
 
 
 def cholesky(build: Callable[[], Tensor]) -> tuple[Tensor, float]:

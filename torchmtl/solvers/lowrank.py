@@ -15,6 +15,7 @@ from torchmtl.solvers.posterior import Problem
 SHARED_RANKS = (512, 1024, 2048)
 OWN_RANKS = (48, 128, 384)
 LOSS = 0.015  # of the squared error, that a lower shared rank may cost; twice this for a task's own
+_ROWS_A_LANDMARK = 8
 _MOST_SHARED = 4096  # features: a term's rank times the rank of its task matrix
 _MOST_COUPLINGS = 2.5e7  # numbers that tie the tasks' own features to the shared ones
 
@@ -26,9 +27,10 @@ class Planner:
     predict that remainder: where cells are small beside the length-scales, a low rank is as good as any.
     """
 
-    def __init__(self, problem: Problem, probe: Tensor) -> None:
+    def __init__(self, problem: Problem, probe: Tensor, most: int) -> None:
+        """No rank is over `most`."""
         generator = torch.Generator().manual_seed(0)
-        most = min(SHARED_RANKS[-1], len(problem) // 2 + 1)  # the other rows show what the landmarks miss
+        most = min(most, len(problem) // 2 + 1)  # the other rows show what the landmarks miss
         self.drawn = torch.randperm(len(problem), generator=generator, device="cpu")[:most].to(probe)
         self.covariance, cell = problem.covariance, problem[probe]
         self.ladders = {
@@ -50,6 +52,11 @@ class Planner:
         chosen |= {index: low.first(most_own) for index, low in chosen.items() if terms[index].tasks.is_blocks}
         mixing = [chosen[index].mixing if index in chosen else None for index in range(len(terms))]
         return {"landmarks": self.drawn, "mixing": mixing}
+
+
+def highest_rank(rows: int) -> int:
+    """With few rows the cells are large, and do more cheaply what a higher rank would."""
+    return max(rank for rank in SHARED_RANKS if rank == SHARED_RANKS[0] or rank * _ROWS_A_LANDMARK <= rows)
 
 
 def low_rank(problem: Problem, state: dict[str, Any]) -> Covariance:

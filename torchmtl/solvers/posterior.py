@@ -14,6 +14,10 @@ from torchmtl.kernels.covariance import Covariance, Points
 class Refiner(Protocol):
     """Gives the large-data solver a covariance for the residuals of its global part."""
 
+    @property
+    def columns(self) -> int:
+        """From how many leading columns a prior mean may be learned; 0 to keep to the problem's covariance."""
+
     def tune(self, cells: list[Problem]) -> dict[str, Any]:
         """Plain state, from a few cells whose labels are those residuals."""
 

@@ -14,52 +14,137 @@ import torch
 from torch import Tensor
 
 from torchmtl.kernels.blend import squared_distances
+from torchmtl.kernels.covariance import Points
 from torchmtl.solvers import lowrank
+from torchmtl.solvers.network import Network, row_weights, train
 from torchmtl.solvers.partition import neighbourhoods, scaled
 from torchmtl.solvers.posterior import Problem
 from torchmtl.solvers.primal import PrimalPosterior
-from torchmtl.solvers.team import Team
+from torchmtl.solvers.team import ALONE, Team
 
 PILOT_ROWS = 6000
 THINNED_ROWS = 60_000
+_LEARNING_ROWS = 2000
+_SIGNIFICANCE = 4.0  # standard errors
+_NETWORK_WIDTH = 64
 _NEIGHBOURS = 150
 _VARIANCE_ROWS = 20_000
 
 
+class Trend:
+    """A low-rank kernel's fit to what a network, if the plan has one, leaves of the labels."""
+
+    def __init__(self, problem: Problem, planned: dict[str, Any], state: dict[str, Any] | None, team: Team) -> None:
+        self.problem, self.planned = problem, planned
+        self.network = Network(**planned["network"]) if "network" in planned else None
+        noise = problem.noise * (planned["effect"] / planned["every"])[problem.points.task]
+        low = replace(problem, covariance=lowrank.low_rank(problem, planned["ranks"]), noise=noise)
+        low = low[planned["rows"]] if len(planned["rows"]) < len(low) else low
+        if self.network is not None:
+            low = replace(low, y=low.y - self.network(low.points))
+        self.primal = PrimalPosterior(low, state, team)
+
+    @property
+    def in_episodes(self) -> bool:
+        """Whether near rows err together."""
+        return bool(self.planned["effect"].max() > 1)
+
+    def mean(self, points: Points, team: Team = ALONE) -> Tensor:
+        mean = self.primal.mean(points, team)
+        if self.network is None:
+            return mean
+        parts = [points[rows] for rows in points.blocks(_NETWORK_WIDTH)]
+        return mean + torch.cat(list(team.map(self.network, parts, mean)))
+
+    def residuals_without(self, rows: Tensor) -> Tensor:
+        """At those rows, had the kernel been fitted to the others alone."""
+        others = ~torch.isin(self.planned["rows"], rows)
+        points, rest = self.problem.points[rows], PrimalPosterior(self.primal.problem[others.nonzero()[:, 0]])
+        return self.problem.y[rows] - self.mean(points) + self.primal.mean(points) - rest.mean(points)
+
+    def left_out(self) -> tuple[Tensor, Tensor]:
+        """For each row, the share by which its residual would grow if it were left out, and the variance then."""
+        problem, variance = self.problem, self._variance_at_rows()
+        leverage = (variance / (problem.noise * self.planned["effect"][problem.points.task])).clamp(max=1 - 1e-9)
+        growth = 1 / (1 - leverage)
+        flattery = torch.ones_like(growth)
+        if self.network is not None:
+            flattery.mul_(self.planned["flattery"]).index_fill_(0, self.planned["unseen"], 1)
+        return growth * flattery - 1, variance * growth
+
+    def _variance_at_rows(self) -> Tensor:
+        """In a large task it is small, and the mean of a sample stands for most rows."""
+        points, tasks = self.problem.points, self.problem.covariance.num_tasks
+        task = points.task
+        rows = _thinned(task, task.bincount(minlength=tasks) // max(200, _VARIANCE_ROWS // tasks))
+        variance = self.primal.variance(points[rows])
+        means = variance.new_zeros(tasks).scatter_reduce(0, task[rows], variance, "mean", include_self=False)
+        return means[task].index_put((rows,), variance)
+
+
 def plan(problem: Problem, cell_rows: int) -> dict[str, Any]:
-    """Plain state for `solve`. The problem is sorted by task."""
+    """Plain state for a `Trend`. The problem is sorted by task."""
     z, task = scaled(problem.covariance, problem.points), problem.points.task
     counts = task.bincount(minlength=problem.covariance.num_tasks)
     (probe,), near = neighbourhoods(z, cell_rows, 1), neighbourhoods(z, 300, 10)
-    planner = lowrank.Planner(problem, probe)
-    ranks = planner.plan(problem.noise[probe])
     rows = _thinned(task, counts * len(problem) // counts.max() // PILOT_ROWS)
-    pilot = PrimalPosterior(replace(problem, covariance=lowrank.low_rank(problem, ranks))[rows])
-    effect = _design_effect(problem, pilot, z, near)
+
+    def pilot(planner: lowrank.Planner) -> PrimalPosterior:
+        covariance = lowrank.low_rank(problem, planner.plan(problem.noise[probe]))
+        return PrimalPosterior(replace(problem, covariance=covariance)[rows])
+
+    planner = lowrank.Planner(problem, probe, lowrank.SHARED_RANKS[0])
+    first = pilot(planner)
+    if learned := _learned(problem, rows, first):  # the network takes up what a higher rank would
+        touched = torch.cat([rows, *near]).unique()
+        mean = Network(**learned["network"])(problem.points[touched])
+        problem = replace(problem, y=problem.y.index_add(0, touched, -mean))
+        first = PrimalPosterior(replace(first.problem, y=problem.y[rows]))
+    elif (most := lowrank.highest_rank(len(problem))) > lowrank.SHARED_RANKS[0]:
+        planner = lowrank.Planner(problem, probe, most)
+        first = pilot(planner)
+    effect = _design_effect(problem, first, z, near)
     # The rows of a small task are far apart, so each still counts in full.
     size = counts.to(problem.y) / counts.max()
     by_task, every = 1 + (effect - 1) * size, torch.ones_like(counts)
     if effect > 1:
-        every = (size * len(problem) / THINNED_ROWS).ceil().long().clamp_min(1)
-        by_task = by_task.maximum(every)
-        ranks = planner.plan((problem.noise * by_task[task])[probe])
-    return {"ranks": ranks, "rows": _thinned(task, every), "effect": by_task, "every": every}
+        power = 2 if learned else 1  # what a network leaves of such rows is mostly episodes
+        every = (power * size * len(problem) / THINNED_ROWS).ceil().long().clamp_min(1)
+        by_task = by_task.maximum(every) ** power
+        planner = lowrank.Planner(problem, probe, lowrank.SHARED_RANKS[0] // power) if learned else planner
+    ranks = planner.plan(problem.noise[probe] * by_task[task[probe]])
+    return {"ranks": ranks, "rows": _thinned(task, every), "effect": by_task, "every": every, **learned}
 
 
-def solve(problem: Problem, planned: dict[str, Any], state: dict[str, Any] | None, team: Team) -> PrimalPosterior:
-    noise = problem.noise * (planned["effect"] / planned["every"])[problem.points.task]
-    low = replace(problem, covariance=lowrank.low_rank(problem, planned["ranks"]), noise=noise)
-    return PrimalPosterior(low[planned["rows"]] if len(planned["rows"]) < len(low) else low, state, team)
+def _learned(problem: Problem, rows: Tensor, pilot: PrimalPosterior) -> dict[str, Any]:
+    """A network, weighted by how it helps the pilot on `rows` where it has seen no label; empty if by chance.
 
-
-def variance_at_rows(trend: PrimalPosterior, problem: Problem) -> Tensor:
-    """The trend's variance at each row. In a large task it is small, and the mean of a sample stands for most rows."""
-    task = problem.points.task
-    counts = task.bincount(minlength=problem.covariance.num_tasks)
-    rows = _thinned(task, counts // max(200, _VARIANCE_ROWS // len(counts)))
-    variance = trend.variance(problem.points[rows])
-    means = variance.new_zeros(len(counts)).scatter_reduce(0, task[rows], variance, "mean", include_self=False)
-    return means[task].index_put((rows,), variance)
+    "flattery" is how much larger the residuals of the other rows would be had it not seen them either.
+    """
+    columns = 0 if problem.refiner is None or not isinstance(problem.points.x, Tensor) else problem.refiner.columns
+    judging = torch.arange(len(rows), device=rows.device) % (2 if len(problem) > 2 * len(rows) else 5) == 0
+    seen = torch.ones_like(problem.y, dtype=torch.bool).index_fill_(0, rows[judging], False)
+    if (
+        not columns
+        or len(problem) < _LEARNING_ROWS
+        or (network := train(problem[seen.nonzero()[:, 0]], columns)) is None
+    ):
+        return {}
+    sample, (residual, variance) = pilot.problem, pilot.leave_one_out()
+    # The pilot is linear in the labels, so a prior mean lowers its residuals by those of a fit to that mean.
+    copy = PrimalPosterior(replace(sample, y=network(sample.points)))
+    change, scale = (copy.problem.y - copy.fitted) * variance / sample.noise, row_weights(variance).sqrt()
+    residual, change = residual * scale, change * scale
+    limit = 6 * residual.abs().median()
+    residual = residual.clamp(change.clamp(max=0) - limit, change.clamp(min=0) + limit)  # tames gross errors
+    agreement = (residual * change)[judging]
+    weight = (agreement.sum() / change[judging].square().sum()).clamp(0, 1)
+    left = residual - weight * change
+    if not agreement.sum() > _SIGNIFICANCE * (left * change)[judging].norm():
+        return {}
+    gain = residual.square() - left.square()
+    excess = (gain[~judging].mean() - gain[judging].mean()).clamp_min(0) / left[~judging].square().mean()
+    return {"network": vars(network.times(weight)), "flattery": (1 + excess).sqrt(), "unseen": rows[judging]}
 
 
 def _thinned(task: Tensor, every: Tensor) -> Tensor:

@@ -1,0 +1,164 @@
+"""A small network that gives the large-data trend its prior mean.
+
+With many rows, a low-rank radial kernel is held back by its fixed features. Learned ones follow what it misses: a few
+oblique directions among many, and sharp changes in one or two columns.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from torchmtl.kernels.covariance import Points
+from torchmtl.kernels.inputs import dense_part
+from torchmtl.solvers.posterior import Problem
+from torchmtl.threads import limited
+
+STEPS = 1000
+HEAD_ROWS = 200  # a task with fewer follows its loadings alone
+ALONE_ROWS = 2000  # where tasks share nothing, a task with fewer has no network
+_COPIES = 4  # trained from different starts, and averaged
+_WIDTH, _OUTPUTS, _BATCH = 64, 8, 256
+_GAINS = (2.0, 1.0, 0.1)  # of each layer's first weights
+_RATE, _WARM_UP = 0.02, 0.05
+_PRECISION = 30.0  # of the Gaussian prior on every weight
+_HEAD_GAIN = 0.3
+_PLANE_ROWS = 4096
+
+
+@dataclass(frozen=True)
+class Network:
+    """Each task's weighted sum of the outputs of two hidden layers. Tasks that share nothing have a network each.
+
+    Attributes:
+        layers: Each of shape (networks, copies, inputs + 1, outputs), with the bias last.
+        heads: Each task's weights, shape (tasks, copies × outputs).
+        member: Each task's network.
+        low, high: The box around the training rows. The layers see the nearest point in it.
+        plane: The outputs' least-squares slopes, which carry them on beyond the box.
+    """
+
+    layers: list[Tensor]
+    heads: Tensor
+    member: Tensor
+    low: Tensor
+    high: Tensor
+    plane: Tensor
+
+    def __call__(self, points: Points) -> Tensor:
+        return torch.cat([self._routed(points[rows]) for rows in points.blocks(_COPIES * _WIDTH)])
+
+    def _routed(self, points: Points) -> Tensor:
+        if len(self.plane) == 1:
+            return self._values(points, 0)
+        member, result = self.member[points.task], self.heads.new_zeros(len(points))
+        for index in member.unique().tolist():
+            rows = (member == index).nonzero()[:, 0]
+            result[rows] = self._values(points[rows], index)
+        return result
+
+    def _values(self, points: Points, index: int) -> Tensor:
+        x = dense_part(points.x)[:, : len(self.low)]
+        inside = x.clamp(self.low, self.high)
+        outputs = _side_by_side([layer[index] for layer in self.layers], inside)
+        return (outputs.addmm(x - inside, self.plane[index]) * self.heads[points.task]).sum(1)
+
+    def times(self, factor: Tensor) -> Network:
+        return replace(self, heads=self.heads * factor)
+
+
+class _Layout(NamedTuple):
+    """For each task, its starting head and its network; for each network, its first row and its number of rows."""
+
+    heads: Tensor
+    member: Tensor
+    first: Tensor
+    rows: Tensor
+
+
+def row_weights(noise: Tensor) -> Tensor:
+    """Precisions, limited so that a few nearly noiseless rows do not drown the rest."""
+    return 2 / (noise + noise.median())
+
+
+def train(problem: Problem, columns: int) -> Network | None:
+    """On the leading `columns` of a dense problem that is sorted by task. None if no task has rows enough.
+
+    The steps are small and depend on each other, so they run on the host, in single precision.
+    """
+    x, y, task = dense_part(problem.points.x)[:, :columns], problem.y, problem.points.task
+    counts = task.bincount(minlength=problem.covariance.num_tasks).cpu()
+    layout = _layout(problem.covariance.terms[0].tasks.split()[0].cpu(), counts)
+    if not len(layout.rows):
+        return None
+    host = (values.float().contiguous().cpu() for values in (x, y, row_weights(problem.noise)))
+    with limited(_COPIES * len(layout.rows)), torch.inference_mode(False), torch.autocast("cpu", enabled=False):
+        *layers, heads = (values.detach().to(y) for values in _descend(layout, counts >= HEAD_ROWS, task.cpu(), *host))
+    spaced = torch.arange(_PLANE_ROWS, device="cpu") * layout.rows[:, None] // _PLANE_ROWS
+    sample = x[(layout.first[:, None] + spaced).to(task)]
+    centred = sample - sample.mean(1, keepdim=True)
+    ridge = torch.diag(x.new_full((columns,), 1e-3 * _PLANE_ROWS))
+    outputs = torch.stack([_side_by_side(own, rows) for rows, *own in zip(sample, *layers, strict=True)])
+    plane = torch.linalg.solve(centred.mT @ centred + ridge, centred.mT @ outputs)
+    return Network(layers, heads, layout.member.to(task), x.amin(0), x.amax(0), plane)
+
+
+def _layout(loadings: Tensor, counts: Tensor) -> _Layout:
+    if loadings.shape[1]:
+        heads = torch.nn.functional.pad(loadings.float(), (0, max(0, _OUTPUTS - loadings.shape[1])))
+        return _Layout(heads, torch.zeros_like(counts), counts.new_zeros(1), counts.sum(0, keepdim=True))
+    large = counts >= ALONE_ROWS
+    member = (large.cumsum(0) - 1).clamp_min(0)
+    return _Layout(large[:, None].float(), member, (counts.cumsum(0) - counts)[large], counts[large])
+
+
+@torch.enable_grad()
+def _descend(layout: _Layout, free: Tensor, task: Tensor, x: Tensor, y: Tensor, weight: Tensor) -> list[Tensor]:
+    """The layers and then the heads, by Adam on the log posterior per row. Only the `free` tasks' heads move."""
+    generator, count, tasks = torch.Generator().manual_seed(0), len(layout.rows) * _COPIES, len(free)
+    sizes, batch = (x.shape[1], _WIDTH, _WIDTH, layout.heads.shape[1]), max(32, min(_BATCH, 32 * _BATCH // count))
+
+    def drawn(spread: float, *shape: int) -> Tensor:
+        return x.new_empty(shape).normal_(0, spread, generator=generator).requires_grad_()
+
+    layers = [drawn(gain / math.sqrt(sizes[i]), count, sizes[i] + 1, sizes[i + 1]) for i, gain in enumerate(_GAINS)]
+    start = layout.heads.repeat(_COPIES, 1)
+    offsets, level = drawn(_HEAD_GAIN, *start.shape), drawn(0, len(start))  # the trend fits the levels again
+    reach = (free.repeat(_COPIES) & start.any(1))[:, None] * x.new_tensor(_HEAD_GAIN)
+    total = int(layout.rows.sum())
+    groups: list[dict[str, Any]] = [
+        {"params": [*layers, offsets], "weight_decay": _PRECISION / total},
+        {"params": [level]},
+    ]
+    adam = torch.optim.Adam(groups, betas=(0.9, 0.99), fused=True)
+    first, span = (values.repeat_interleave(_COPIES)[:, None] for values in (layout.first, layout.rows))
+    share, shift = span.float() / total / batch, torch.arange(count, device="cpu")[:, None] % _COPIES * tasks
+    for step in range(STEPS):
+        rows = first + torch.randint(2**62, (count, batch), generator=generator, device="cpu") % span
+        head = task.take(rows) + shift
+        heads = start.addcmul(offsets, reach).index_select(0, head.flatten()).view(count, batch, -1)
+        fitted = (_outputs(layers, torch.embedding(x, rows)) * heads).sum(-1) + level.take(head)
+        adam.zero_grad()
+        fitted.backward(share * weight.take(rows) * (fitted.detach() - y.take(rows)))
+        for group in adam.param_groups:
+            group["lr"] = _RATE * min((step + 1) / _WARM_UP, (STEPS - step) / (1 - _WARM_UP)) / STEPS
+        adam.step()
+    heads = torch.cat(start.addcmul(offsets, reach).split(tasks), 1) / _COPIES
+    return [*(layer.unflatten(0, (-1, _COPIES)) for layer in layers), heads]
+
+
+def _side_by_side(layers: list[Tensor], x: Tensor) -> Tensor:
+    """The outputs of all copies of one network, shape (rows, copies × outputs)."""
+    return _outputs(layers, x.expand(len(layers[0]), -1, -1)).transpose(0, 1).flatten(1)
+
+
+def _outputs(layers: list[Tensor], x: Tensor) -> Tensor:
+    """For rows of shape (networks, rows, inputs)."""
+    for depth, layer in enumerate(layers):
+        weights, bias = layer.split([layer.shape[1] - 1, 1], 1)
+        x = torch.baddbmm(bias, torch.nn.functional.silu(x) if depth else x, weights)
+    return x
