@@ -16,8 +16,8 @@ from experiments.benchmarks.worker import Rows
 LAMBDA_S, LAMBDA_P = 1e-4, 1e-3  # of the exact comparisons, with an RBF length-scale of √features
 
 
-def regressor(train: Rows, test: Rows) -> Any:
-    return tm.MultiTaskRegressor().fit(*train).predict(test.X, test.task)
+def regressor(train: Rows, test: Rows, device: str = "cpu") -> Any:
+    return tm.MultiTaskRegressor().to(device).fit(*train).predict(test.X, test.task)
 
 
 def adapter(train: Rows, test: Rows) -> Any:
@@ -41,15 +41,15 @@ def command(train: Rows, test: Rows) -> Any:
         return pd.read_csv(out)["prediction"]
 
 
-def krr(train: Rows, test: Rows) -> Any:
+def krr(train: Rows, test: Rows, device: str = "cpu") -> Any:
     relation = tm.CentralOffset(int(train.task.max()) + 1, LAMBDA_S, LAMBDA_P)
     kernel = tm.MultiTaskKernel(tm.base_kernel("rbf", train.X.shape[1] ** 0.5), relation)
-    return tm.MultiTaskKRR(kernel).fit(*train).predict(test.X, test.task)
+    return tm.MultiTaskKRR(kernel).to(device).fit(*train).predict(test.X, test.task)
 
 
-def transfer(train: Rows, test: Rows, estimator: str = "TransferRegressor") -> Any:
+def transfer(train: Rows, test: Rows, estimator: str = "TransferRegressor", device: str = "cpu") -> Any:
     """The last task is the target, and any others are the sources."""
     target = train.task == train.task.max()
-    model = getattr(tm, estimator)()
+    model = getattr(tm, estimator)().to(device)
     source = train.task[~target] if estimator in ("TransferRegressor", "MultiSourceTransfer") else None
     return model.fit(train.X[~target], train.y[~target], train.X[target], train.y[target], source).predict(test.X)

@@ -14,9 +14,10 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import torch
 from scipy.io import loadmat
 
-from experiments.benchmarks import ours, rivals
+from experiments.benchmarks import gpu, ours, rivals
 from experiments.benchmarks.hard_data import KINDS, hard_case, smooth_case
 from experiments.benchmarks.worker import Rows, measure
 
@@ -41,6 +42,7 @@ class Suites:
         "exact",
         "ranks",
         "interfaces",
+        "gpu",
     )
 
     def __init__(self, folder: Path) -> None:
@@ -128,7 +130,7 @@ class Suites:
             yield from self._race(f"{rows:,} rows in {tasks:,} tasks", smooth_case(rows, tasks, 5), "regressor")
 
     def months(self) -> Records:
-        for seed in range(3):
+        for seed in range(8):
             yield from self._race(
                 f"beijing, whole months, seed {seed}", self._months(seed), "regressor", "boosted_trees"
             )
@@ -142,13 +144,15 @@ class Suites:
         return rows.take(np.flatnonzero(~out)), rows.take(rng.choice(np.flatnonzero(out), 24_000, replace=False))
 
     def growth(self) -> Records:
-        """Error against rows, on both sides of each change of method."""
-        train, test = self.cases.split(self.cases.beijing(), 0.75, 0, 500)
-        order = np.random.default_rng(0).permutation(len(train.y))
-        for rows in (1000, 2000, 4500, 4600, 9000, 20_000, 60_000):
-            smooth = [Rows(*part) for part in smooth_case(rows, 10, 20)]
-            for name, (a, b) in {"beijing": (train.take(order[:rows]), test), "smooth": smooth}.items():
-                yield {"case": name, "rows": rows, "rmse": _rmse(ours.regressor(a, b), b.y)}
+        """Error against rows, on both sides of each change of method: the mean of three draws."""
+        everything = {"beijing": self.cases.split(self.cases.beijing(), 0.75, 0, 500)}
+        everything["smooth"] = [Rows(*part) for part in smooth_case(300_000, 10, 20)]
+        for name, (train, test) in everything.items():
+            orders = [np.random.default_rng(seed).permutation(len(train.y)) for seed in range(3)]
+            for rows in (1000, 2000, 4000, 6000, 6100, 7000, 12_000, 25_000, 60_000):
+                draws = (Rows(*(column[order[:rows]] for column in train)) for order in orders)
+                errors = [_rmse(ours.regressor(draw, test), test.y) for draw in draws]
+                yield {"case": name, "rows": rows, "rmse": np.mean(errors), "draws": np.round(errors, 4)}
 
     def exact(self) -> Records:
         """Fixed settings, on standardised features."""
@@ -191,9 +195,7 @@ class Suites:
         for rows, tasks, features in ((600, 3, 3), (6000, 3, 3), (600, 30, 3), (600, 3, 30)):
             name, (train, test) = f"{rows} rows, {tasks} tasks, {features} features", smooth_case(rows, tasks, features)
             yield from self._race(name, (train, test), "regressor", "adapter", "command", "krr")
-            last = [np.flatnonzero(part[2] == tasks - 1) for part in (train, test)]
-            kept = np.r_[np.flatnonzero(train[2] < tasks - 1), last[0][:20]]
-            parts = Rows(*(column[kept] for column in train)), Rows(*(column[last[1]] for column in test))
+            parts = _last_task_as_target(train, test)
             for estimator in (
                 "TransferRegressor",
                 "OffsetTransfer",
@@ -202,6 +204,30 @@ class Suites:
                 "SeriesTransfer",
             ):
                 yield {"case": name, "method": estimator, **_in_process(parts, estimator)}
+
+    def gpu(self) -> Records:
+        """Beside GPyTorch on the same card, and beside ourselves on that machine's CPU."""
+        if not torch.cuda.is_available():
+            yield {"case": "skipped: PyTorch sees no CUDA device"}
+            return
+        cases, beijing = self.cases, self.cases.beijing()
+        tuned = (ours.regressor, "cuda"), (ours.regressor, "cpu")
+        yield from gpu.race("five_cities", cases.split(cases.five_cities(), 200, 0), *tuned, (gpu.exact_gp, "cuda"))
+        yield from gpu.race("beijing", cases.split(beijing, 1000, 0), *tuned, (gpu.exact_gp, "cuda"))
+        yield from gpu.race("beijing", cases.split(beijing, 0.75, 0, 2000), *tuned, (gpu.variational_gp, "cuda"))
+        yield from gpu.race("smooth", smooth_case(1_000_000, 100, 5), *tuned, (gpu.variational_gp, "cuda"))
+        for rows in (1000, 2500):
+            fixed = ((method, "cuda") for method in (ours.krr, gpu.fixed_by_cholesky, gpu.fixed_by_default))
+            yield from gpu.race("beijing, fixed", cases.split(_standard(beijing), rows, 0, 100), *fixed)
+        parts = _last_task_as_target(*smooth_case(150_000, 2, 3))
+        yield from gpu.race("smooth, transfer", parts, (ours.transfer, "cuda"), (ours.transfer, "cpu"))
+
+
+def _last_task_as_target(train: Any, test: Any) -> tuple[Rows, Rows]:
+    """All rows of the other tasks and 20 of the last, and the last task's test rows."""
+    target = train[2].max()
+    kept = np.r_[np.flatnonzero(train[2] < target), np.flatnonzero(train[2] == target)[:20]]
+    return Rows(*(column[kept] for column in train)), Rows(*(column[test[2] == target] for column in test))
 
 
 def _in_process(parts: tuple[Rows, Rows], estimator: str) -> dict[str, Any]:
