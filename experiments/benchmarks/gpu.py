@@ -6,6 +6,7 @@ default solver settings.
 
 from __future__ import annotations
 
+import gc
 import time
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -28,6 +29,7 @@ def race(case: str, parts: Any, *entries: tuple[Callable[..., Any], str]) -> Ite
     (train, test), first = (Rows(*part) for part in parts), None
     for method, device in entries:
         times: list[float] = []
+        gc.collect()  # GPyTorch's models hold their matrices in cycles
         torch.cuda.empty_cache()
         torch.cuda.reset_peak_memory_stats()
         while len(times) < 2 - (first is not None) or (len(times) < 3 and sum(times) < WARM_BELOW / 2):

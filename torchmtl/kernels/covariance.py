@@ -50,8 +50,8 @@ class Points:
 
     def block_rows(self, width: int) -> int:
         """How many rows have kernel values against `width` other points that take bounded memory."""
-        large = not self.task.is_cpu or not isinstance(self.x, Tensor)  # both have a high cost per call
-        return max(64, BLOCK_ENTRIES * (16 if large else 1) // max(width, 1))
+        larger = 64 if not self.task.is_cpu else 1 if isinstance(self.x, Tensor) else 16  # as a call costs more
+        return max(64, BLOCK_ENTRIES * larger // max(width, 1))
 
     def blocks(self, width: int) -> Iterator[slice]:
         """Slices of `block_rows` rows."""

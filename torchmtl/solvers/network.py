@@ -7,6 +7,8 @@ oblique directions among many, and sharp changes in one or two columns.
 from __future__ import annotations
 
 import math
+import warnings
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -86,25 +88,21 @@ def row_weights(noise: Tensor) -> Tensor:
 
 
 def train(problem: Problem, columns: int) -> Network | None:
-    """On the leading `columns` of a dense problem that is sorted by task. None if no task has rows enough.
-
-    The steps are small and depend on each other, so they run on the host, in single precision.
-    """
+    """On the leading `columns` of a dense problem that is sorted by task. None if no task has rows enough."""
     x, y, task = dense_part(problem.points.x)[:, :columns], problem.y, problem.points.task
-    counts = task.bincount(minlength=problem.covariance.num_tasks).cpu()
-    layout = _layout(problem.covariance.terms[0].tasks.split()[0].cpu(), counts)
+    counts = task.bincount(minlength=problem.covariance.num_tasks)
+    layout = _layout(problem.covariance.terms[0].tasks.split()[0], counts)
     if not len(layout.rows):
         return None
-    host = (values.float().contiguous().cpu() for values in (x, y, row_weights(problem.noise)))
-    with limited(_COPIES * len(layout.rows)), torch.inference_mode(False), torch.autocast("cpu", enabled=False):
-        *layers, heads = (values.detach().to(y) for values in _descend(layout, counts >= HEAD_ROWS, task.cpu(), *host))
-    spaced = torch.arange(_PLANE_ROWS, device="cpu") * layout.rows[:, None] // _PLANE_ROWS
-    sample = x[(layout.first[:, None] + spaced).to(task)]
+    single = (values.float().contiguous() for values in (x, y, row_weights(problem.noise)))
+    with limited(_COPIES * len(layout.rows)), torch.inference_mode(False), torch.autocast(y.device.type, enabled=False):
+        *layers, heads = (values.detach().to(y) for values in _descend(layout, counts >= HEAD_ROWS, task, *single))
+    sample = x[layout.first[:, None] + torch.arange(_PLANE_ROWS, device=y.device) * layout.rows[:, None] // _PLANE_ROWS]
     centred = sample - sample.mean(1, keepdim=True)
     ridge = torch.diag(x.new_full((columns,), 1e-3 * _PLANE_ROWS))
     outputs = torch.stack([_side_by_side(own, rows) for rows, *own in zip(sample, *layers, strict=True)])
     plane = torch.linalg.solve(centred.mT @ centred + ridge, centred.mT @ outputs)
-    return Network(layers, heads, layout.member.to(task), x.amin(0), x.amax(0), plane)
+    return Network(layers, heads, layout.member, x.amin(0), x.amax(0), plane)
 
 
 def _layout(loadings: Tensor, counts: Tensor) -> _Layout:
@@ -123,32 +121,54 @@ def _descend(layout: _Layout, free: Tensor, task: Tensor, x: Tensor, y: Tensor, 
     sizes, batch = (x.shape[1], _WIDTH, _WIDTH, layout.heads.shape[1]), max(32, min(_BATCH, 32 * _BATCH // count))
 
     def drawn(spread: float, *shape: int) -> Tensor:
-        return x.new_empty(shape).normal_(0, spread, generator=generator).requires_grad_()
+        return (spread * torch.randn(shape, generator=generator, dtype=x.dtype, device="cpu")).to(x).requires_grad_()
 
     layers = [drawn(gain / math.sqrt(sizes[i]), count, sizes[i] + 1, sizes[i + 1]) for i, gain in enumerate(_GAINS)]
     start = layout.heads.repeat(_COPIES, 1)
-    offsets, level = drawn(_HEAD_GAIN, *start.shape), drawn(0, len(start))  # the trend fits the levels again
-    reach = (free.repeat(_COPIES) & start.any(1))[:, None] * x.new_tensor(_HEAD_GAIN)
-    total = int(layout.rows.sum())
-    groups: list[dict[str, Any]] = [
-        {"params": [*layers, offsets], "weight_decay": _PRECISION / total},
-        {"params": [level]},
-    ]
-    adam = torch.optim.Adam(groups, betas=(0.9, 0.99), fused=True)
+    offsets, level = drawn(_HEAD_GAIN, *start.shape), drawn(0, len(start), 1)  # the trend fits the levels again
+    reach = (free.repeat(_COPIES) & start.any(1))[:, None].to(x) * _HEAD_GAIN
     first, span = (values.repeat_interleave(_COPIES)[:, None] for values in (layout.first, layout.rows))
-    share, shift = span.float() / total / batch, torch.arange(count, device="cpu")[:, None] % _COPIES * tasks
-    for step in range(STEPS):
-        rows = first + torch.randint(2**62, (count, batch), generator=generator, device="cpu") % span
-        head = task.take(rows) + shift
-        heads = start.addcmul(offsets, reach).index_select(0, head.flatten()).view(count, batch, -1)
-        fitted = (_outputs(layers, torch.embedding(x, rows)) * heads).sum(-1) + level.take(head)
+    draws = torch.randint(2**62, (STEPS, count, batch), generator=generator, device="cpu").to(task) % span + first
+    total, steps = int(layout.rows.sum()), torch.arange(STEPS, device=x.device).to(x)
+    share, shift = span.to(x) / total / batch, torch.arange(count, device=x.device)[:, None] % _COPIES * tasks
+    rates = _RATE / STEPS * torch.minimum((steps + 1) / _WARM_UP, (STEPS - steps) / (1 - _WARM_UP))
+    at, rate = task.new_zeros(1), x.new_zeros(())
+    groups: list[dict[str, Any]] = [{"params": [*layers, offsets], "weight_decay": _PRECISION / total}]
+    adam = torch.optim.Adam([*groups, {"params": [level]}], rate, (0.9, 0.99), fused=True, capturable=x.is_cuda)
+
+    def step() -> None:
+        rows = draws.index_select(0, at)[0]
+        table = torch.cat([start.addcmul(offsets, reach), level], 1)
+        heads, levels = torch.embedding(table, task.take(rows) + shift).split([sizes[-1], 1], -1)
+        fitted = (_outputs(layers, torch.embedding(x, rows)) * heads).sum(-1) + levels.squeeze(-1)
         adam.zero_grad()
         fitted.backward(share * weight.take(rows) * (fitted.detach() - y.take(rows)))
-        for group in adam.param_groups:
-            group["lr"] = _RATE * min((step + 1) / _WARM_UP, (STEPS - step) / (1 - _WARM_UP)) / STEPS
+        rate.copy_(rates.index_select(0, at)[0])
         adam.step()
+        at.add_(1)
+
+    _repeat(step, STEPS, x)
     heads = torch.cat(start.addcmul(offsets, reach).split(tasks), 1) / _COPIES
     return [*(layer.unflatten(0, (-1, _COPIES)) for layer in layers), heads]
+
+
+def _repeat(step: Callable[[], None], times: int, like: Tensor) -> None:
+    """On CUDA, launching so small a step takes far longer than running it, so it is recorded once and replayed."""
+    if not like.is_cuda:
+        for _ in range(times):
+            step()
+        return
+    with torch.cuda.device(like.device), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*capturable")  # about the first step, which makes Adam's state
+        graph, stream = torch.cuda.CUDAGraph(), torch.cuda.Stream()
+        stream.wait_stream(torch.cuda.current_stream())
+        with torch.cuda.stream(stream):
+            step()
+        with torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local"):
+            step()
+        for _ in range(times - 1):
+            graph.replay()
+        torch.cuda.synchronize()
 
 
 def _side_by_side(layers: list[Tensor], x: Tensor) -> Tensor:
