@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 
 import torch
 from torch import Tensor
@@ -50,6 +50,12 @@ class Solution:
 
     def leave_one_out(self) -> LeaveOneOut:
         """At these hyperparameters, with the variance that a new label would have. Copies of a row leave with it."""
+        return self._left_out
+
+    @cached_property
+    @torch.inference_mode(False)
+    @torch.no_grad()
+    def _left_out(self) -> LeaveOneOut:
         residual, variance = leave_one_out(self.posterior)
         task = self.sample.points.task
         scale = self.tuned.scale[task]
@@ -76,7 +82,9 @@ def fit(sample: Sample, tuner: Tuner, solver: str, team: Team = ALONE) -> Soluti
         robust = attempt(trusted)
         if team.from_first(partial(_predicts_worse, robust, plain)):
             break
-        best = robust
+        best, before = robust, best
+        if team.from_first(partial(_barely_differs, best, before)):
+            break
     return best
 
 
@@ -96,7 +104,17 @@ def _revised_trust(solution: Solution) -> Tensor | None:
 
 def _predicts_worse(robust: Solution, plain: Solution) -> bool:
     """Rows that predict each other are a feature of the function, however extreme they are."""
-    sample = plain.sample
-    weight = sample.weight / plain.tuned.scale[sample.points.task].square()
-    errors = [weight @ solution.leave_one_out().residual.square() for solution in (robust, plain)]
-    return bool(errors[0] > 1.1 * errors[1])
+    return bool(_error(robust, plain) > 1.1 * _error(plain, plain))
+
+
+def _barely_differs(robust: Solution, before: Solution) -> bool:
+    """Whether the trusted rows are predicted no better than before, so that another round would find nothing new."""
+    trusted = robust.trust == 1
+    return bool(_error(robust, robust, trusted) > 0.95 * _error(before, robust, trusted))
+
+
+def _error(solution: Solution, unit: Solution, rows: Tensor | bool = True) -> Tensor:
+    """The squared leave-one-out residuals of `rows`, in the task scales of `unit`."""
+    sample = solution.sample
+    weight = sample.weight * rows / unit.tuned.scale[sample.points.task].square()
+    return weight @ solution.leave_one_out().residual.square()
