@@ -5,6 +5,7 @@ import warnings
 from functools import partial
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from lightning.pytorch.accelerators import CPUAccelerator
@@ -14,6 +15,7 @@ import torchmtl as tm
 from tests import reference
 from tests.integration.second_device import DEVICE, SecondDevice
 from tests.solvers.large import episodes, rmse, small_cells, solver_of
+from torchmtl.cli import main
 from torchmtl.sklearn import MultiTaskRegressor, TransferRegressor
 from torchmtl.solvers import local
 from torchmtl.solvers.choose import SOLVERS
@@ -21,6 +23,7 @@ from torchmtl.solvers.team import ALONE
 from torchmtl.transfer import baselines
 
 X, Y, TASK = reference.related_tasks(20, 3)
+NEEDS_CUDA = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 SOURCE, TARGET = TASK > 0, TASK == 0
 
 
@@ -131,7 +134,31 @@ def test_large_data(device, tmp_path):
         np.testing.assert_allclose(found.cpu(), ask(solver_of(moved)), rtol=0, atol=1e-7)
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+@NEEDS_CUDA
+def test_what_cannot_fit_on_the_card_is_refused_before_allocating():
+    x = np.random.default_rng(0).normal(size=(400_000, 2))
+    model = tm.MultiTaskKRR(tm.MultiTaskKernel(tm.base_kernel("rbf"), tm.CentralOffset(2))).to("cuda")
+    torch.cuda.reset_peak_memory_stats()
+    before = torch.cuda.memory_allocated()
+    with pytest.raises(MemoryError, match="GB is free on cuda.*MultiTaskRegressor"):
+        model.fit(x, x[:, 0], np.arange(400_000) % 2)
+    assert torch.cuda.max_memory_allocated() - before < 2e8
+
+
+@NEEDS_CUDA
+def test_the_command_on_cuda(tmp_path):
+    table = tmp_path / "rows.csv"
+    np.savetxt(table, np.c_[X, Y, TASK], delimiter=",", header="a,b,y,site", comments="")
+    found = []
+    for device in ("cpu", "cuda"):
+        run, out = str(tmp_path / device), tmp_path / f"{device}.csv"
+        main(["fit", str(table), "--target", "y", "--task", "site", "--out", run, "--device", device])
+        main(["predict", run, str(table), "--out", str(out), "--device", device])
+        found.append(pd.read_csv(out)["prediction"])
+    np.testing.assert_allclose(*found, atol=1e-3)
+
+
+@NEEDS_CUDA
 def test_waits_for_cuda_do_not_grow_with_the_batches_of_cells():
     def waits(cells):
         patch.setitem(local.BATCH_ENTRIES, "cuda", cells * 150**2)

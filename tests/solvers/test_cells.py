@@ -78,6 +78,17 @@ def test_intervals_report_and_saving(model, tmp_path):
     np.testing.assert_allclose(loaded.predict_interval(X, task)[0], lower, atol=1e-10)
 
 
+def test_noise_free_labels_of_a_very_smooth_function():
+    def exact(count, seed):
+        X, task = np.random.default_rng(seed).normal(size=(count, 3)), np.arange(count) % 3
+        return X, np.sin(X[:, 0]) + 0.35 * X[:, 1] ** 2 + 0.5 * X[:, 0] * X[:, 2] + task * (1 + 0.1 * X[:, 1]), task
+
+    model, (X, y, task) = tm.MultiTaskRegressor().fit(*exact(3000, 0)), exact(600, 1)
+    lower, upper = model.predict_interval(X, task)
+    assert np.median(np.abs(model.predict(X, task).numpy() - y)) < 1e-3
+    assert 0.8 < np.mean((lower.numpy() <= y) & (y <= upper.numpy())) < 0.97
+
+
 def test_sentinels_are_found():
     X, y, task = rows(1200)
     model = tm.MultiTaskRegressor().fit(X, np.where(np.isin(np.arange(1200), [3, 900]), -9999, y), task)

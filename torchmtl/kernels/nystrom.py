@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from torch import Tensor
 
@@ -12,11 +12,15 @@ from torchmtl.kernels.inputs import Inputs
 
 @dataclass(frozen=True)
 class NystromKernel:
-    """k(x, Z) P Pᵀ k(Z, x') for landmarks Z, where P = `mixing` is upper triangular and P Pᵀ ≈ k(Z, Z)⁻¹."""
+    """k(x, Z) P Pᵀ k(Z, x') for landmarks Z, where P = `mixing` is upper triangular and P Pᵀ ≈ k(Z, Z)⁻¹.
+
+    `delicate` says that P is so ill-conditioned that it must be applied before sums of products are formed.
+    """
 
     kernel: BaseKernel
     landmarks: Inputs
     mixing: Tensor
+    delicate: bool = False
 
     def basis(self, a: Inputs) -> Tensor:
         return self.kernel.gram(self.landmarks, a).T
@@ -32,4 +36,4 @@ class NystromKernel:
 
     def first(self, rank: int) -> NystromKernel:
         """The same on the first `rank` landmarks."""
-        return NystromKernel(self.kernel, self.landmarks[:rank], self.mixing[:rank, :rank].clone())
+        return replace(self, landmarks=self.landmarks[:rank], mixing=self.mixing[:rank, :rank].clone())

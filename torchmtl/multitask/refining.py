@@ -26,7 +26,7 @@ class LocalRefiner:
 
     @property
     def columns(self) -> int:
-        """None under a user's own kernel or relation, which says what functions are wanted."""
+        """0 under a user's own kernel or relation, which says what functions are wanted."""
         return 0 if self.tuner.templates else self.tuner.smooth
 
     def tune(self, cells: list[Problem]) -> dict[str, Any]:

@@ -22,7 +22,7 @@ from torchmtl.solvers.partition import Partition, neighbourhoods, scaled
 from torchmtl.solvers.posterior import LeaveOneOut, Posterior, Problem
 from torchmtl.solvers.team import ALONE, Team
 
-CELL_ROWS = (400, 4500)  # the least and the most
+CELL_ROWS = (400, 3200)  # the least and the most
 TUNING_ROWS = (300, 1000)  # the same, of each neighbourhood on which a refiner is tuned
 _FLATTERED_ROWS = 30_000  # up to here the trend follows its own rows' noise, which hides their fine structure
 
@@ -130,4 +130,4 @@ class CellsPosterior(Posterior):
 
 def _cell_rows(rows: int) -> int:
     """Larger cells are more accurate, and cost little while the rows are few."""
-    return min(max(CELL_ROWS[0], int(CELL_ROWS[1] * (CELL_ROWS[1] / rows) ** 0.6)), CELL_ROWS[1])
+    return min(max(CELL_ROWS[0], int(CELL_ROWS[1] * (2 * CELL_ROWS[1] / rows) ** 0.7)), CELL_ROWS[1])

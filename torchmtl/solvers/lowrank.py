@@ -16,6 +16,7 @@ SHARED_RANKS = (512, 1024, 2048)
 OWN_RANKS = (48, 128, 384)
 LOSS = 0.015  # of the squared error, that a lower shared rank may cost; twice this for a task's own
 _ROWS_A_LANDMARK = 8
+_MOST_RIDGE = 1e-3  # of the landmarks' variance
 _MOST_SHARED = 4096  # features: a term's rank times the rank of its task matrix
 _MOST_COUPLINGS = 2.5e7  # numbers that tie the tasks' own features to the shared ones
 
@@ -51,7 +52,7 @@ class Planner:
         most_own = max(1, int(_MOST_COUPLINGS / self.covariance.num_tasks / max(shared, OWN_RANKS[-1])))
         chosen |= {index: low.first(most_own) for index, low in chosen.items() if terms[index].tasks.is_blocks}
         mixing = [chosen[index].mixing if index in chosen else None for index in range(len(terms))]
-        return {"landmarks": self.drawn, "mixing": mixing}
+        return {"landmarks": self.drawn, "mixing": mixing, "delicate": [i for i in chosen if chosen[i].delicate]}
 
 
 def highest_rank(rows: int) -> int:
@@ -61,13 +62,12 @@ def highest_rank(rows: int) -> int:
 
 def low_rank(problem: Problem, state: dict[str, Any]) -> Covariance:
     """The covariance that a `Planner` chose."""
-    x = problem.points.x[state["landmarks"]]
-    return Covariance(
-        tuple(
-            term if mixing is None else Term(NystromKernel(term.kernel, x[: len(mixing)], mixing), term.tasks)
-            for term, mixing in zip(problem.covariance.terms, state["mixing"], strict=True)
-        )
-    )
+    x, terms = problem.points.x[state["landmarks"]], list(problem.covariance.terms)
+    for index, mixing in enumerate(state["mixing"]):
+        if mixing is not None:
+            kernel = NystromKernel(terms[index].kernel, x[: len(mixing)], mixing, index in state.get("delicate", ()))
+            terms[index] = Term(kernel, terms[index].tasks)
+    return Covariance(tuple(terms))
 
 
 def _ladder(problem: Problem, term: Term, drawn: Tensor) -> list[NystromKernel]:
@@ -81,13 +81,15 @@ def _ladder(problem: Problem, term: Term, drawn: Tensor) -> list[NystromKernel]:
 def _nystrom(problem: Problem, term: Term, rows: Tensor) -> NystromKernel:
     landmarks = problem.points.x[rows]
     gram = term.kernel.gram(landmarks, landmarks)
-    # The normal equations are formed before mixing, which magnifies their rounding by the condition number. The
-    # more information the rows hold, the larger that rounding, and the more the condition number must be limited.
+    # Forming the normal equations before mixing is quick, but magnifies their rounding by the condition number. The
+    # more information the rows hold, the more that must be limited, until it would spoil the kernel.
     information = (term.tasks.diagonal()[problem.points.task] / problem.noise).sum() * gram.diagonal().mean()
-    ridge = gram.diagonal().mean() * (information * len(rows) * torch.finfo(gram.dtype).eps * 1e2).clamp(1e-10, 1e3)
+    limit = float(information) * len(rows) * torch.finfo(gram.dtype).eps * 1e2
+    delicate, least = limit > _MOST_RIDGE, len(rows) * torch.finfo(gram.dtype).eps * 10
+    ridge = gram.diagonal().mean() * (least if delicate else max(limit, 1e-10))
     unit = torch.diag(gram.new_ones(len(rows)))
     factor, _ = cholesky(lambda: gram + ridge.clamp_min(1e-100) * unit)
-    return NystromKernel(term.kernel, landmarks, torch.linalg.solve_triangular(factor.T, unit, upper=True))
+    return NystromKernel(term.kernel, landmarks, torch.linalg.solve_triangular(factor.T, unit, upper=True), delicate)
 
 
 def _missed(term: Term, low: NystromKernel, cell: Problem) -> Tensor:

@@ -52,7 +52,7 @@ class Network:
     plane: Tensor
 
     def __call__(self, points: Points) -> Tensor:
-        return torch.cat([self._routed(points[rows]) for rows in points.blocks(_COPIES * _WIDTH)])
+        return torch.cat([self._routed(points[rows]) for rows in points.blocks(3 * _COPIES * _WIDTH)])
 
     def _routed(self, points: Points) -> Tensor:
         if len(self.plane) == 1:
@@ -88,11 +88,11 @@ def row_weights(noise: Tensor) -> Tensor:
 
 
 def train(problem: Problem, columns: int) -> Network | None:
-    """On the leading `columns` of a dense problem that is sorted by task. None if no task has rows enough."""
+    """On the leading `columns` of a dense problem that is sorted by task. None if there is too little to use."""
     x, y, task = dense_part(problem.points.x)[:, :columns], problem.y, problem.points.task
     counts = task.bincount(minlength=problem.covariance.num_tasks)
     layout = _layout(problem.covariance.terms[0].tasks.split()[0], counts)
-    if not len(layout.rows):
+    if not columns or not len(layout.rows):
         return None
     single = (values.float().contiguous() for values in (x, y, row_weights(problem.noise)))
     with limited(_COPIES * len(layout.rows)), torch.inference_mode(False), torch.autocast(y.device.type, enabled=False):
@@ -118,7 +118,7 @@ def _layout(loadings: Tensor, counts: Tensor) -> _Layout:
 def _descend(layout: _Layout, free: Tensor, task: Tensor, x: Tensor, y: Tensor, weight: Tensor) -> list[Tensor]:
     """The layers and then the heads, by Adam on the log posterior per row. Only the `free` tasks' heads move."""
     generator, count, tasks = torch.Generator().manual_seed(0), len(layout.rows) * _COPIES, len(free)
-    sizes, batch = (x.shape[1], _WIDTH, _WIDTH, layout.heads.shape[1]), max(32, min(_BATCH, 32 * _BATCH // count))
+    sizes, batch = (x.shape[1], _WIDTH, _WIDTH, layout.heads.shape[1]), max(32, min(_BATCH, 16 * _BATCH // count))
 
     def drawn(spread: float, *shape: int) -> Tensor:
         return (spread * torch.randn(shape, generator=generator, dtype=x.dtype, device="cpu")).to(x).requires_grad_()

@@ -32,7 +32,7 @@ class FeatureTerm(NamedTuple):
     """One term's features, and M = `factor` `factor`ᵀ + diag(`scale`²), with no scale if it would be all zero.
 
     A kernel whose features are `basis(x) @ mixing`, such as Nyström's k(x, Z) L⁻ᵀ, may have those two attributes.
-    The shared features are then mixed once, in the m × m system, and not in every row.
+    The shared features are then mixed once, in the m × m system, and not in every row, unless it is `delicate`.
     """
 
     kernel: BaseKernel
@@ -40,6 +40,10 @@ class FeatureTerm(NamedTuple):
     scale: Tensor | None
     mixing: Tensor | None
     width: int  # of the basis
+
+    @property
+    def mixes_rows(self) -> bool:
+        return getattr(self.kernel, "delicate", False)
 
     def basis(self, points: Points) -> Tensor:
         return self.kernel.features(points.x) if self.mixing is None else self.kernel.basis(points.x)  # type: ignore
@@ -66,22 +70,24 @@ class FeatureMap:
         shared, own, weight = [], [], weight[:, None]
         for term in self.terms:
             basis = term.basis(points)
-            shared.append(((term.factor[points.task] * weight)[:, :, None] * basis[:, None]).flatten(1))
+            wanted = term.mixes_rows or term.scale is not None
+            features = basis @ term.mixing if wanted and term.mixing is not None else basis
+            columns = features if term.mixes_rows else basis
+            shared.append(((term.factor[points.task] * weight)[:, :, None] * columns[:, None]).flatten(1))
             if term.scale is not None:
-                features = basis if term.mixing is None else basis @ term.mixing
                 own.append(features * (term.scale[points.task, None] * weight))
         return shared, own or [weight[:, :0]]
 
-    def mixing(self, like: Tensor) -> Tensor:
-        """P, such that the unmixed shared features times P are the shared features."""
+    def mixing(self, like: Tensor, *, whole: bool = False) -> Tensor:
+        """P, such that the shared features are those that a call gives times P; if `whole`, the bases times P."""
         blocks = [like.new_empty(0, 0)]
         for term in self.terms:
-            for _ in range(term.factor.shape[1]):
-                blocks.append(torch.diag(like.new_ones(term.width)) if term.mixing is None else term.mixing)
+            left = term.mixing if whole or not term.mixes_rows else None
+            blocks += [torch.diag(like.new_ones(term.width)) if left is None else left] * term.factor.shape[1]
         return torch.block_diag(*blocks)
 
     def evaluate(self, points: Points, shared: Tensor, own: Tensor) -> Tensor:
-        """f at the points, from the weights of the unmixed shared features and each task's own weights."""
+        """f at the points, from the shared weights of the bases and each task's own weights."""
         total = shared.new_zeros(len(points))
         for term in self.terms:
             basis, rank = term.basis(points), term.factor.shape[1]
@@ -122,8 +128,8 @@ class PrimalPosterior(Posterior):
         self.features = FeatureMap(problem, state["splits"] if state else None)  # eigenvectors differ by machine
         if state is None:
             own_factor, coupling, mixing, _, _ = self._elimination
-            self.shared = mixing @ self._whitened
-            rest = coupling @ torch.cat([-self.shared, self.shared.new_ones(1)])
+            self.shared = self.features.mixing(mixing, whole=True) @ self._whitened
+            rest = coupling @ torch.cat([-(mixing @ self._whitened), mixing.new_ones(1)])
             self.own = torch.linalg.solve_triangular(own_factor.mT, rest[..., None], upper=True)[..., 0]
         else:
             self.shared, self.own, self.jitter = state["shared"], state["own"], state["jitter"]

@@ -25,6 +25,7 @@ from torchmtl.solvers.team import ALONE, Team
 PILOT_ROWS = 6000
 THINNED_ROWS = 60_000
 _LEARNING_ROWS = 2000
+_NOISE_FREE = 1e-5  # of the labels' variance
 _SIGNIFICANCE = 4.0  # standard errors
 _NETWORK_WIDTH = 64
 _NEIGHBOURS = 150
@@ -35,7 +36,8 @@ class Trend:
     """A low-rank kernel's fit to what a network, if the plan has one, leaves of the labels."""
 
     def __init__(self, problem: Problem, planned: dict[str, Any], state: dict[str, Any] | None, team: Team) -> None:
-        self.problem, self.planned = problem, planned
+        self.problem = problem = _solvable(problem)
+        self.planned = planned
         self.network = Network(**planned["network"]) if "network" in planned else None
         noise = problem.noise * (planned["effect"] / planned["every"])[problem.points.task]
         low = replace(problem, covariance=lowrank.low_rank(problem, planned["ranks"]), noise=noise)
@@ -84,6 +86,8 @@ class Trend:
 
 def plan(problem: Problem, cell_rows: int) -> dict[str, Any]:
     """Plain state for a `Trend`. The problem is sorted by task."""
+    # Without noise the kernel explains everything, so what is left over wants a higher rank and nothing else.
+    noisy, problem = bool(problem.noise.median() > _NOISE_FREE * problem.y.var(correction=0)), _solvable(problem)
     z, task = scaled(problem.covariance, problem.points), problem.points.task
     counts = task.bincount(minlength=problem.covariance.num_tasks)
     (probe,), near = neighbourhoods(z, cell_rows, 1), neighbourhoods(z, 300, 10)
@@ -95,7 +99,8 @@ def plan(problem: Problem, cell_rows: int) -> dict[str, Any]:
 
     planner = lowrank.Planner(problem, probe, lowrank.SHARED_RANKS[0])
     first = pilot(planner)
-    if learned := _learned(problem, rows, first):  # the network takes up what a higher rank would
+    learned = _learned(problem, rows, first) if noisy else {}
+    if learned:  # the network takes up what a higher rank would
         touched = torch.cat([rows, *near]).unique()
         mean = Network(**learned["network"])(problem.points[touched])
         problem = replace(problem, y=problem.y.index_add(0, touched, -mean))
@@ -103,7 +108,7 @@ def plan(problem: Problem, cell_rows: int) -> dict[str, Any]:
     elif (most := lowrank.highest_rank(len(problem))) > lowrank.SHARED_RANKS[0]:
         planner = lowrank.Planner(problem, probe, most)
         first = pilot(planner)
-    effect = _design_effect(problem, first, z, near)
+    effect = _design_effect(problem, first, z, near) if noisy else 1.0
     # The rows of a small task are far apart, so each still counts in full.
     size = counts.to(problem.y) / counts.max()
     by_task, every = 1 + (effect - 1) * size, torch.ones_like(counts)
@@ -121,14 +126,11 @@ def _learned(problem: Problem, rows: Tensor, pilot: PrimalPosterior) -> dict[str
 
     "flattery" is how much larger the residuals of the other rows would be had it not seen them either.
     """
-    columns = 0 if problem.refiner is None or not isinstance(problem.points.x, Tensor) else problem.refiner.columns
-    judging = torch.arange(len(rows), device=rows.device) % (2 if len(problem) > 2 * len(rows) else 5) == 0
+    if problem.refiner is None or not isinstance(problem.points.x, Tensor) or len(problem) < _LEARNING_ROWS:
+        return {}
+    judging = torch.arange(len(rows), device=rows.device) % max(2, 6 * len(rows) // len(problem)) == 0
     seen = torch.ones_like(problem.y, dtype=torch.bool).index_fill_(0, rows[judging], False)
-    if (
-        not columns
-        or len(problem) < _LEARNING_ROWS
-        or (network := train(problem[seen.nonzero()[:, 0]], columns)) is None
-    ):
+    if (network := train(problem[seen.nonzero()[:, 0]], problem.refiner.columns)) is None:
         return {}
     sample, (residual, variance) = pilot.problem, pilot.leave_one_out()
     # The pilot is linear in the labels, so a prior mean lowers its residuals by those of a fit to that mean.
@@ -147,6 +149,12 @@ def _learned(problem: Problem, rows: Tensor, pilot: PrimalPosterior) -> dict[str
     return {"network": vars(network.times(weight)), "flattery": (1 + excess).sqrt(), "unseen": rows[judging]}
 
 
+def _solvable(problem: Problem) -> Problem:
+    """With no less noise than normal equations can resolve. The cells recover what this smooths away."""
+    least = 10 * torch.finfo(problem.y.dtype).eps * problem.covariance.diagonal(problem.points).sum()
+    return replace(problem, noise=problem.noise.clamp_min(least.detach()))
+
+
 def _thinned(task: Tensor, every: Tensor) -> Tensor:
     """One row in `every[t]` of each task t."""
     position = torch.arange(len(task), device=task.device) - torch.searchsorted(task, task)
@@ -155,14 +163,13 @@ def _thinned(task: Tensor, every: Tensor) -> Tensor:
 
 def _design_effect(problem: Problem, pilot: PrimalPosterior, z: Tensor, near: list[Tensor]) -> float:
     """The largest sum of a residual's correlations with itself and its nearest rows; 1 if that could be chance."""
-    together, alone = [], 0.0
-    for rows in near:
-        points, noise = problem.points[rows], problem.noise[rows]
-        residual = ((problem.y[rows] - pilot.mean(points)) / noise.sqrt()).clamp(-4, 4)
-        error = (pilot.variance(points) / noise).sqrt()  # the pilot's own error is shared by neighbours too
+    together, alone, sizes, sample = [], 0.0, [len(rows) for rows in near], problem[torch.cat(near)]
+    residuals = ((sample.y - pilot.mean(sample.points)) / sample.noise.sqrt()).clamp(-4, 4)
+    errors = (pilot.variance(sample.points) / sample.noise).sqrt()  # the pilot's own error is shared by neighbours too
+    for rows, residual, error in zip(near, residuals.split(sizes), errors.split(sizes), strict=True):
         nearest = squared_distances(z[rows], z[rows]).topk(min(_NEIGHBOURS, len(rows)), largest=False).indices
         together.append((residual @ residual[nearest] - error @ error[nearest]).cumsum(0))
         alone += float(residual @ residual)
     # A misfit far below the problem's stated noise calls for no more smoothing, however correlated it is.
-    effect = float(torch.stack(together).sum(0).max()) / max(alone, sum(map(len, near)))
+    effect = float(torch.stack(together).sum(0).max()) / max(alone, len(sample))
     return effect if effect > 1.6 else 1.0
