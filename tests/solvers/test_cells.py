@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import torch
+from scipy import sparse
 
 import torchmtl as tm
 from tests import reference
@@ -101,6 +102,20 @@ def test_tasks_outside_the_tuning_sample_may_be_reversed():
     sign = np.where(np.arange(120) % 2, 1, -1)
     prediction = tm.MultiTaskRegressor().fit(X, y * sign[task], task).predict(new, new_task).numpy()
     assert np.sqrt(np.mean((prediction - truth * sign[new_task]) ** 2)) < 0.15
+
+
+@pytest.mark.parametrize("count", [3, 9, 90, 120])
+def test_asked_for_on_few_rows(count):
+    X, y, task = rows(count)
+    model, exact = (tm.MultiTaskRegressor(solver=solver).fit(X, y, task) for solver in ("cells", "dense"))
+    assert error(model) < 1.25 * error(exact) and model.predict_std(NEW, NEW_TASK).isfinite().all()
+
+
+def test_sparse_rows():
+    X, y, task = rows(900)
+    model = tm.MultiTaskRegressor(solver="cells").fit(sparse.csr_array(X), y, task)
+    lower, upper = model.predict_interval(sparse.csr_array(NEW), NEW_TASK)
+    assert ((lower + upper) / 2 - torch.tensor(TRUTH)).square().mean().sqrt() < 0.2
 
 
 def test_krr_is_exact_unless_asked():

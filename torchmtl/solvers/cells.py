@@ -43,10 +43,7 @@ class CellsPosterior(Posterior):
             problem, self._kept("trend", lambda: trend.plan(problem, CELL_ROWS[0])), self._state.get("base"), team
         )
         if not state:
-            self._state |= {
-                "base": self.base.primal.state(),
-                "residual": problem.y - self.base.mean(problem.points, team),
-            }
+            self._state |= {"base": self.base.primal.state(), "residual": self.base.residuals()}
         self.local = replace(problem, y=self._state["residual"])
         if (refiner := problem.refiner) is not None:
             refined = self._kept("refined", self._refine)
@@ -90,9 +87,8 @@ class CellsPosterior(Posterior):
 
     def _joint(self, points: Points, of_trend: Tensor, local: Tensor) -> Tensor:
         """Both variances together. The cells mend the trend's error as far as they settle their own function."""
-        return local + of_trend * local / self.local.covariance.diagonal(points).clamp_min(
-            torch.finfo(local.dtype).tiny
-        )
+        prior = self.local.covariance.diagonal(points).clamp_min(torch.finfo(local.dtype).tiny)
+        return local + of_trend * local / prior
 
     def leave_one_out(self) -> LeaveOneOut:
         """Within each row's own cell, plus what the row's label did to the global part at that row."""
@@ -117,12 +113,8 @@ class CellsPosterior(Posterior):
 
     def log_evidence(self) -> Tensor:
         """The cells' likelihood of the residuals, less what the global part's evidence charges for its weights."""
-        primal, residual = self.base.primal, self.local.y
-        base = primal.problem
-        misfit = ((base.y - primal.fitted).square() / base.noise + (2 * math.pi * base.noise).log()).sum() / 2
         logdet = self.fits.by_row(lambda factor, _: factor.diagonal(0, -2, -1).log()).sum()
-        cells = -(residual @ self.alpha + len(residual) * math.log(2 * math.pi)) / 2 - logdet
-        return cells + primal.log_evidence() + misfit
+        return -(self.local.y @ self.alpha + len(self.alpha) * math.log(2 * math.pi)) / 2 - logdet - self.base.charge()
 
     def state(self) -> dict[str, Any]:
         return self._state

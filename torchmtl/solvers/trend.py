@@ -7,6 +7,7 @@ independent row. Such data have fine structure that the cells will take up, so a
 
 from __future__ import annotations
 
+import math
 from dataclasses import replace
 from typing import Any
 
@@ -40,29 +41,52 @@ class Trend:
         self.planned = planned
         self.network = Network(**planned["network"]) if "network" in planned else None
         noise = problem.noise * (planned["effect"] / planned["every"])[problem.points.task]
-        low = replace(problem, covariance=lowrank.low_rank(problem, planned["ranks"]), noise=noise)
-        low = low[planned["rows"]] if len(planned["rows"]) < len(low) else low
-        if self.network is not None:
-            low = replace(low, y=low.y - self.network(low.points))
-        self.primal = PrimalPosterior(low, state, team)
+        self._low = replace(problem, covariance=lowrank.low_rank(problem, planned["ranks"]), noise=noise)
+        self._team, self._labels = team, None
+        self.primal = self._solve(problem.y if state else self.labels, state, team)  # only a new solve reads y
+
+    @property
+    def labels(self) -> Tensor:
+        """Less the network."""
+        if self._labels is None:
+            self._labels = self.problem.y - self._prior_mean(self.problem.points, self._team)
+        return self._labels
+
+    def _solve(self, y: Tensor, state: dict[str, Any] | None, team: Team = ALONE) -> PrimalPosterior:
+        low, rows = replace(self._low, y=y), self.planned["rows"]
+        return PrimalPosterior(low[rows] if len(rows) < len(low) else low, state, team)
 
     @property
     def in_episodes(self) -> bool:
         """Whether near rows err together."""
         return bool(self.planned["effect"].max() > 1)
 
-    def mean(self, points: Points, team: Team = ALONE) -> Tensor:
-        mean = self.primal.mean(points, team)
+    def mean(self, points: Points) -> Tensor:
+        return self.primal.mean(points) + self._prior_mean(points, ALONE)
+
+    def _prior_mean(self, points: Points, team: Team) -> Tensor | float:
         if self.network is None:
-            return mean
+            return 0.0
         parts = [points[rows] for rows in points.blocks(_NETWORK_WIDTH)]
-        return mean + torch.cat(list(team.map(self.network, parts, mean)))
+        return torch.cat(list(team.map(self.network, parts, self.problem.y)))
+
+    def residuals(self) -> Tensor:
+        return self.labels - self.primal.mean(self.problem.points, self._team)
 
     def residuals_without(self, rows: Tensor) -> Tensor:
         """At those rows, had the kernel been fitted to the others alone."""
-        others = ~torch.isin(self.planned["rows"], rows)
-        points, rest = self.problem.points[rows], PrimalPosterior(self.primal.problem[others.nonzero()[:, 0]])
-        return self.problem.y[rows] - self.mean(points) + self.primal.mean(points) - rest.mean(points)
+        others = self.planned["rows"][~torch.isin(self.planned["rows"], rows)]
+        if not len(others):
+            return self.labels[rows]
+        rest = PrimalPosterior(replace(self._low, y=self.labels)[others])
+        return self.labels[rows] - rest.mean(self.problem.points[rows])
+
+    def charge(self) -> Tensor:
+        """What the kernel's log evidence loses for its weights, misfit aside."""
+        primal = self.primal if self.network is None else self._solve(self.labels, self.primal.state())
+        low = primal.problem
+        misfit = ((low.y - primal.fitted).square() / low.noise + (2 * math.pi * low.noise).log()).sum() / 2
+        return -primal.log_evidence() - misfit
 
     def left_out(self) -> tuple[Tensor, Tensor]:
         """For each row, the share by which its residual would grow if it were left out, and the variance then."""
