@@ -28,6 +28,8 @@ def main(rows: int, out: str) -> None:
         return result
 
     kind.from_first = timed
+    if fabric is not None:
+        fabric.barrier()  # so that the clock does not run while another rank still loads
     start = time.perf_counter()
     model = tm.MultiTaskRegressor().fit(*train, fabric=fabric)
     seconds = time.perf_counter() - start

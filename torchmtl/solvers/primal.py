@@ -174,8 +174,8 @@ class PrimalPosterior(Posterior):
         memory.require(self.features.numbers(tasks), y, what, "Use solver='auto', or fewer features.")
         gram, coupling, own = y.new_zeros(m + 1, m + 1), y.new_zeros(tasks, r, m + 1), y.new_zeros(tasks, r, r)
         blocks = list(self._blocks(problem.points))
-        step = max(8, -(-len(blocks) // _PIECES))
-        pieces = [blocks[start : start + step] for start in range(0, len(blocks), step)]
+        count = min(_PIECES, -(-len(blocks) // 8))
+        pieces = [blocks[len(blocks) * at // count : len(blocks) * (at + 1) // count] for at in range(count)]
         for tasks_here, *sums in self._team.map(partial(self._sums, problem), pieces, y):
             for total, part in zip((gram, coupling[tasks_here], own[tasks_here]), sums, strict=True):
                 total += part
