@@ -18,6 +18,7 @@ from torch import Tensor
 from torchmtl.kernels.covariance import Points
 from torchmtl.solvers import trend
 from torchmtl.solvers.local import LocalFits
+from torchmtl.solvers.memory import keep_freed_memory
 from torchmtl.solvers.partition import Partition, neighbourhoods, scaled
 from torchmtl.solvers.posterior import LeaveOneOut, Posterior, Problem
 from torchmtl.solvers.team import ALONE, Team
@@ -38,6 +39,7 @@ class CellsPosterior(Posterior):
 
     def __init__(self, problem: Problem, state: dict[str, Any] | None = None, team: Team = ALONE) -> None:
         super().__init__(problem)
+        keep_freed_memory()  # also in a process that has not tuned
         self._state, self._team = dict(state or {}), team
         self.base = trend.Trend(
             problem, self._kept("trend", lambda: trend.plan(problem, CELL_ROWS[0])), self._state.get("base"), team
