@@ -39,6 +39,12 @@ def test_it_is_continuous_differentiable_and_ignores_its_batch(model):
     assert torch.autograd.grad(model(extreme, 1).sum(), extreme)[0].isfinite().all()
 
 
+def test_function_transforms_agree_with_autograd(model):
+    x = torch.tensor(KNOWN[0][:2])
+    wanted = torch.autograd.functional.jacobian(lambda x: model(x, 1), x)
+    np.testing.assert_allclose(torch.func.jacrev(lambda x: model(x, 1))(x), wanted, atol=1e-10)
+
+
 def test_the_measures_match_numpy():
     rng = np.random.default_rng(0)
     rows, queries = rng.normal(size=(30, 3)), rng.normal(size=(4, 3))

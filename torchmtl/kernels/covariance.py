@@ -192,6 +192,5 @@ def summands(kernel: Kernel) -> list[MultiTaskKernel]:
 
 
 def _span(task: Tensor, other: Tensor) -> slice | None:
-    mine, theirs = task.numpy(), other.numpy()  # NumPy's calls are much cheaper
-    inside = ((mine >= theirs.min(-1, keepdims=True)) & (mine <= theirs.max(-1, keepdims=True))).nonzero()[-1]
+    inside = ((task >= other.amin(-1, keepdim=True)) & (task <= other.amax(-1, keepdim=True))).nonzero()[:, -1]
     return slice(int(inside.min()), int(inside.max()) + 1) if len(inside) else None

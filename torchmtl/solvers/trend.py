@@ -42,7 +42,8 @@ class Trend:
         self.network = Network(**planned["network"]) if "network" in planned else None
         noise = problem.noise * (planned["effect"] / planned["every"])[problem.points.task]
         self._low = replace(problem, covariance=lowrank.low_rank(problem, planned["ranks"]), noise=noise)
-        self._team, self._labels = team, None
+        self._team = team
+        self._labels: Tensor | None = None
         self.primal = self._solve(problem.y if state else self.labels, state, team)  # only a new solve reads y
 
     @property
