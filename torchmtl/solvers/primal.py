@@ -128,8 +128,9 @@ class PrimalPosterior(Posterior):
         self.features = FeatureMap(problem, state["splits"] if state else None)  # eigenvectors differ by machine
         if state is None:
             own_factor, coupling, mixing, _, _ = self._elimination
-            self.shared = self.features.mixing(mixing, whole=True) @ self._whitened
-            rest = coupling @ torch.cat([-(mixing @ self._whitened), mixing.new_ones(1)])
+            whitened = self._whitened
+            self.shared = self.features.mixing(mixing, whole=True) @ whitened
+            rest = coupling @ torch.cat([-(mixing @ whitened), mixing.new_ones(1)])
             self.own = torch.linalg.solve_triangular(own_factor.mT, rest[..., None], upper=True)[..., 0]
         else:
             self.shared, self.own, self.jitter = state["shared"], state["own"], state["jitter"]

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -43,15 +44,12 @@ class Trend:
         noise = problem.noise * (planned["effect"] / planned["every"])[problem.points.task]
         self._low = replace(problem, covariance=lowrank.low_rank(problem, planned["ranks"]), noise=noise)
         self._team = team
-        self._labels: Tensor | None = None
         self.primal = self._solve(problem.y if state else self.labels, state, team)  # only a new solve reads y
 
-    @property
+    @cached_property
     def labels(self) -> Tensor:
         """Less the network."""
-        if self._labels is None:
-            self._labels = self.problem.y - self._prior_mean(self.problem.points, self._team)
-        return self._labels
+        return self.problem.y - self._prior_mean(self.problem.points, self._team)
 
     def _solve(self, y: Tensor, state: dict[str, Any] | None, team: Team = ALONE) -> PrimalPosterior:
         low, rows = replace(self._low, y=y), self.planned["rows"]
@@ -141,7 +139,8 @@ def plan(problem: Problem, cell_rows: int) -> dict[str, Any]:
         power = 2 if learned else 1  # what a network leaves of such rows is mostly episodes
         every = (power * size * len(problem) / THINNED_ROWS).ceil().long().clamp_min(1)
         by_task = by_task.maximum(every) ** power
-        planner = lowrank.Planner(problem, probe, lowrank.SHARED_RANKS[0] // power) if learned else planner
+        if learned:
+            planner = lowrank.Planner(problem, probe, lowrank.SHARED_RANKS[0] // 2)
     ranks = planner.plan(problem.noise[probe] * by_task[task[probe]])
     return {"ranks": ranks, "rows": _thinned(task, every), "effect": by_task, "every": every, **learned}
 
