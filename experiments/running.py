@@ -9,9 +9,8 @@ from typing import Any
 
 import pandas as pd
 import yaml
-from lightning.pytorch import LightningModule, Trainer
+from lightning.pytorch import LightningModule
 from lightning.pytorch.loggers import TensorBoardLogger
-from lightning.pytorch.plugins.environments import LightningEnvironment
 from tqdm import tqdm
 
 from experiments.claims import Claim
@@ -19,7 +18,7 @@ from experiments.figures import draw
 from experiments.study import Study
 from torchmtl.data.export import write_csv
 from torchmtl.files import replacing
-from torchmtl.training.driver import contained
+from torchmtl.training.guest import GuestTrainer, contained
 from torchmtl.training.tensorboard import as_tag
 
 COLUMNS = ["repeat", "panel", "x_is", "measure", "x", "method", "value", "theory"]
@@ -60,18 +59,9 @@ def run(study: Study, folder: Path) -> list[Claim]:
     """Run or resume the study, and write its results. A run that had ended is computed afresh."""
     with contained(), tqdm(desc=folder.name, total=study.repeats, unit="repeat", disable=None) as bar:
         module = StudyModule(study, folder, bar)
-        trainer = Trainer(
-            accelerator="cpu",
-            plugins=[LightningEnvironment()],
-            inference_mode=False,  # the estimators tune under Trainers of their own
-            logger=False,
-            enable_checkpointing=False,
-            enable_progress_bar=False,
-        )
-        try:
-            trainer.test(module, datamodule=study.datamodule(), verbose=False)
-        except SystemExit:  # Lightning's form of Ctrl-C
-            raise KeyboardInterrupt from None
+        # Not in inference mode, since the estimators tune under Trainers of their own.
+        trainer = GuestTrainer(accelerator="cpu", inference_mode=False, logger=False)
+        trainer.test(module, datamodule=study.datamodule(), verbose=False)
     claims = _publish(study, module.results(), folder)
     module.progress.unlink()
     return claims

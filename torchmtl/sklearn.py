@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from numbers import Integral
 from typing import Any, Self
 
@@ -143,7 +144,7 @@ class TransferRegressor(_Adapter):
         task_column: The name or position of the column of X that says where each row is from. With None, every row is
             the target's.
         target: The label of the target's rows in that column. Every other label is a source.
-        source_model, solver: As in `torchmtl.TransferRegressor`. `clone` leaves `source_model` fitted.
+        source_model, solver: As in `torchmtl.TransferRegressor`. `clone` copies `source_model`, still fitted.
         device: Where to compute.
 
     Attributes:
@@ -163,7 +164,7 @@ class TransferRegressor(_Adapter):
         self.source_model, self.solver, self.device = source_model, solver, device
 
     def __sklearn_clone__(self) -> Self:
-        return super().__sklearn_clone__().set_params(source_model=self.source_model)
+        return super().__sklearn_clone__().set_params(source_model=copy.deepcopy(self.source_model))
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit the sources, then the target. Rows whose label is NaN are left out."""

@@ -2,6 +2,7 @@ import errno
 import io
 import json
 import shutil
+import signal
 import subprocess
 import sys
 
@@ -189,3 +190,26 @@ def test_a_full_disk_gets_one_message_and_leaves_the_folder_whole(fitted, capsys
     (line,) = capsys.readouterr().err.splitlines()
     assert "No space left on device" in line
     assert {path: path.read_bytes() for path in fitted.rglob("*") if path.is_file()} == before
+
+
+def test_output_that_cannot_encode_a_name_does_not_fail_the_run(tmp_path, monkeypatch):
+    TABLE.assign(site=["北京", "Łódź"] * 30).rename(columns={"x": "温度"}).to_csv(tmp_path / "t.csv", index=False)
+    monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(printed := io.BytesIO(), "cp1252"))
+    assert run("fit", tmp_path / "t.csv", "--target", "y", "--task", "site", "--out", tmp_path / "out") == 0
+    assert rb"\u5317\u4eac" in printed.getvalue() and "北京" in (tmp_path / "out" / "report.txt").read_text("utf-8")
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_during_tuning_gives_its_status_and_leaves_nothing(fitted, tmp_path, monkeypatch, number):
+    monkeypatch.setattr(
+        "lightning.pytorch.loggers.TensorBoardLogger.log_metrics", lambda *_, **__: signal.raise_signal(number)
+    )
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)  # background jobs ignore it
+    try:
+        assert (
+            run("fit", fitted / "table.csv", "--target", "y", "--task", "site", "--out", tmp_path / "out")
+            == 128 + number
+        )
+    finally:
+        signal.signal(signal.SIGINT, before)
+    assert not list(tmp_path.iterdir())

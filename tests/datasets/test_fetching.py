@@ -3,6 +3,7 @@ import hashlib
 import io
 import socket
 import struct
+import sys
 import tarfile
 import threading
 import zipfile
@@ -141,3 +142,12 @@ def test_a_named_folder_is_checked_and_never_filled(offline, tmp_path, cache):
     with pytest.raises(ValueError, match="damaged"):
         read_files(offline, folder.parent)
     assert not cache.exists()
+
+
+def test_a_missing_libarchive_gives_its_remedy(offline, tmp_path, monkeypatch):
+    (tmp_path / "data.zip").write_bytes(zipped(FILES))
+    monkeypatch.setenv("LIBARCHIVE", str(tmp_path / "absent.so"))
+    for name in [name for name in sys.modules if name.startswith("libarchive")]:
+        monkeypatch.delitem(sys.modules, name)
+    with pytest.raises(ImportError, match="apt install libarchive13"):
+        read_files(offline, tmp_path)

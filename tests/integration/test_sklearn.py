@@ -115,3 +115,11 @@ def test_a_source_model_stays_fitted_in_a_search():
 def test_bad_input(model, table, message):
     with pytest.raises(ValueError, match=message):
         model.fit(table, Y)
+
+
+def test_a_search_leaves_the_users_source_model_alone():
+    source = LinearRegression().fit(X, Y)
+    grid = {"source_model__fit_intercept": [False]}
+    search = GridSearchCV(TransferRegressor(source_model=source), grid, cv=2, error_score="raise").fit(X[:9], Y[:9])
+    assert source.fit_intercept and not search.best_estimator_.source_model.fit_intercept
+    np.testing.assert_array_equal(search.best_estimator_.source_model.coef_, source.coef_)

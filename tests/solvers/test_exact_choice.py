@@ -1,6 +1,9 @@
 """The choice of an exact solver, and what happens when time or memory runs short."""
 
+import sys
+
 import numpy as np
+import psutil
 import pytest
 import torch
 
@@ -132,3 +135,17 @@ def test_a_containers_limit_is_read_from_any_ancestor(tmp_path, line, mount, nam
         (folder / names[1]).write_text("700\n")
         (folder / "memory.stat").write_text(f"anon 5\n{names[2]} 200\n")
     assert list(memory.cgroup_room(tmp_path)) == [500]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems do not enforce these limits")
+@pytest.mark.parametrize(("limit", "use"), [("RLIMIT_AS", "vms"), ("RLIMIT_DATA", "data")])
+def test_a_solve_beyond_ulimit_is_refused(limit, use):
+    process, resource = psutil.Process(), getattr(psutil, limit)
+    model = tm.MultiTaskKRR(tm.MultiTaskKernel(tm.base_kernel("rbf"), tm.CentralOffset(2)), solver="dense")
+    before, x = process.rlimit(resource), torch.linspace(0, 1, 15_000)
+    process.rlimit(resource, (getattr(process.memory_info(), use) + 10**9, before[1]))
+    try:
+        with pytest.raises(MemoryError, match=r"needs .* but (0\.9|1\.0) GB is free"):
+            model.fit(x, x, torch.arange(15_000) % 2)
+    finally:
+        process.rlimit(resource, before)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import os
 import signal
 import sys
@@ -18,15 +19,17 @@ def is_first_rank() -> bool:
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run the command and return its exit status. A failure is one message on standard error."""
-    before = signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that drafts are cleared away.
+    before = signal.signal(signal.SIGTERM, _interrupt)  # So that drafts are cleared away.
+    if isinstance(sys.stdout, io.TextIOWrapper):  # Redirected output on Windows cannot encode every name.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         command, options = parse(arguments)
         module = import_module(f"torchmtl.cli.{'predicting' if command == 'predict' else 'fitting'}")
         getattr(module, command)(options)
         sys.stdout.flush()
-    except KeyboardInterrupt:
+    except KeyboardInterrupt as stop:
         print("torchmtl: interrupted.", file=sys.stderr)
-        return 130
+        return 128 + (stop.args[0] if stop.args else signal.SIGINT)
     except BrokenPipeError:  # The reader, such as `head`, has seen enough.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
@@ -39,6 +42,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
     finally:
         signal.signal(signal.SIGTERM, before)
     return 0
+
+
+def _interrupt(number: int, frame: object) -> None:
+    raise KeyboardInterrupt(number)
 
 
 def _message(error: Exception) -> str:

@@ -29,7 +29,7 @@ def join_ranks(device: torch.device) -> Fabric | None:
         return None
     from lightning.fabric import Fabric
 
-    from torchmtl.training.driver import contained
+    from torchmtl.training.guest import contained
 
     here = int(os.environ.get("LOCAL_WORLD_SIZE", ranks))
     with contained():

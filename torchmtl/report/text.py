@@ -28,14 +28,7 @@ def one_line(name: object) -> str:
 
 def aligned(rows: Sequence[Sequence[str]], *, left: Collection[int] = (0,)) -> str:
     """Rows of cells in columns, flush right but for the columns `left`. Wide characters count double."""
-    widths = [max(map(_width, column)) for column in zip(*rows, strict=True)]
+    from tabulate import tabulate
 
-    def padded(position: int, cell: str) -> str:
-        space = " " * (widths[position] - _width(cell))
-        return cell + space if position in left else space + cell
-
-    return "\n".join("  ".join(padded(*item) for item in enumerate(row)).rstrip() for row in rows)
-
-
-def _width(text: str) -> int:
-    return sum(0 if unicodedata.combining(c) else 1 + (unicodedata.east_asian_width(c) in "WF") for c in text)
+    sides = ["left" if position in left else "right" for position in range(len(rows[0]))]
+    return tabulate(rows, tablefmt="plain", colalign=sides, disable_numparse=True, preserve_whitespace=True)

@@ -37,11 +37,21 @@ class TooLargeError(ValueError, MemoryError):
 
 
 def available(device: torch.device) -> int:
-    """The bytes that can still be allocated on `device`, within any container's limit."""
+    """The bytes that can still be allocated on `device`, within the limits of the process and any container."""
     if device.type == "cuda":
         cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
         return torch.cuda.mem_get_info(device)[0] + cached
-    return min([psutil.virtual_memory().available, *cgroup_room(Path("/"))])
+    return min([psutil.virtual_memory().available, *cgroup_room(Path("/")), *_ulimit_room()])
+
+
+def _ulimit_room() -> Iterator[int]:
+    """The bytes left under `ulimit -v` and `ulimit -d`, on systems that enforce them."""
+    if hasattr(psutil, "RLIMIT_AS"):
+        process = psutil.Process()
+        used = process.memory_info()
+        for resource, taken in ((psutil.RLIMIT_AS, used.vms), (psutil.RLIMIT_DATA, used.data)):
+            if (limit := process.rlimit(resource)[0]) != psutil.RLIM_INFINITY:
+                yield max(0, limit - taken)
 
 
 def cgroup_room(root: Path) -> Iterator[int]:

@@ -2,22 +2,18 @@
 
 from __future__ import annotations
 
-import logging
 import math
 import os
-import signal
-import threading
-import warnings
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import Any, TypeAlias
 
 import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
 from lightning.pytorch.loggers import Logger, TensorBoardLogger
-from lightning.pytorch.plugins.environments import LightningEnvironment
 from torch import Tensor, nn
 from tqdm import tqdm
+
+from torchmtl.training.guest import GuestTrainer, contained
 
 OptimiserChoice: TypeAlias = str | Callable[[list[nn.Parameter]], torch.optim.Optimizer]
 
@@ -164,43 +160,15 @@ def minimise(module: ObjectiveModule, *, max_steps: int, logger: Logger | None =
         torch.inference_mode(False),
         tqdm(desc=module.name, unit=" steps", delay=PROGRESS_DELAY, leave=False, disable=None) as bar,
     ):
-        trainer = Trainer(
+        trainer = GuestTrainer(
             accelerator=device.type,
             devices=1 if device.index is None else [device.index],
-            plugins=[LightningEnvironment()],  # one process, even inside a cluster job
             max_epochs=max_steps,
             logger=logger or False,
             callbacks=[_Progress(bar)],
-            enable_checkpointing=False,
-            enable_progress_bar=False,
-            enable_model_summary=False,
-            enable_autolog_hparams=False,
         )
         try:
             trainer.fit(module)
-        except SystemExit:
-            if trainer.interrupted and not trainer.received_sigterm:
-                raise KeyboardInterrupt from None
-            raise
         finally:
             module.to(device)  # Lightning's teardown moves it to the CPU
     return module.losses
-
-
-@contextmanager
-def contained() -> Iterator[None]:
-    """Silence Lightning's notices, and undo its ignoring of Ctrl-C after one."""
-    logs = {log: log.level for log in map(logging.getLogger, ("lightning.pytorch", "lightning.fabric"))}
-    handler = signal.getsignal(signal.SIGINT)
-    for log in logs:
-        log.setLevel(logging.WARNING)
-    try:
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", module=r"lightning\.")
-            warnings.filterwarnings("ignore", message=".*LeafSpec")
-            yield
-    finally:
-        for log, level in logs.items():
-            log.setLevel(level)
-        if handler is not None and threading.current_thread() is threading.main_thread():
-            signal.signal(signal.SIGINT, handler)

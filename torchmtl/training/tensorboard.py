@@ -11,6 +11,7 @@ from typing import Any
 
 from lightning.pytorch import Callback, LightningModule, Trainer
 from lightning.pytorch.loggers import Logger, TensorBoardLogger
+from tabulate import tabulate
 from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.plugins.custom_scalar.layout_pb2 import Category, Chart, Layout, MultilineChartContent
 from torch.utils.tensorboard.summary import custom_scalars
@@ -158,9 +159,9 @@ def _markdown(report: Report) -> str:
         return re.sub(r"[^\w ]|_", lambda match: f"&#{ord(match[0])};", text)
 
     header, *rows = report.cells(MOST_TASKS)
-    lines = [" | ".join(header), "|".join([":--", *["--:"] * (len(header) - 2), ":--"])]
-    lines += [" | ".join(map(literal, row)) for row in rows]
-    return "\n\n".join([*map(literal, report.remarks()), "\n".join(f"|{line}|" for line in lines)])
+    sides = ["left", *["right"] * (len(header) - 2), "left"]
+    table = tabulate([map(literal, row) for row in rows], header, "pipe", colalign=sides, disable_numparse=True)
+    return "\n\n".join([*map(literal, report.remarks()), table])
 
 
 def _plain(settings: Mapping[str, Any]) -> dict[str, Any]:

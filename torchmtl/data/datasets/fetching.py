@@ -86,7 +86,13 @@ def _members(name: str, content: bytes, wanted: Collection[str]) -> dict[str, by
     """The wanted files in an archive and in the archives inside it."""
     if name in wanted:
         return {name: content}
-    libarchive = require("libarchive")
+    try:
+        libarchive = require("libarchive")
+    except (OSError, AttributeError, TypeError) as error:  # how ctypes reports a missing library, by system
+        raise ImportError(
+            f"Reading {name} needs the system's libarchive. Install it (apt install libarchive13, brew install "
+            "libarchive or conda install libarchive), or unpack the archive and name its folder."
+        ) from error
     files: dict[str, bytes] = {}
     try:
         with libarchive.memory_reader(content) as archive:
