@@ -16,7 +16,7 @@ from tqdm import tqdm
 from experiments.claims import Claim
 from experiments.figures import draw
 from experiments.study import Study
-from torchmtl.data.export import write_csv
+from torchmtl.data.tables.export import write_csv
 from torchmtl.files import replacing
 from torchmtl.training.guest import GuestTrainer, contained
 from torchmtl.training.tensorboard import as_tag

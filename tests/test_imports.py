@@ -17,7 +17,8 @@ BELOW_ESTIMATORS = {"data", "kernels", "solvers", "risk", "report", "training", 
 MAY_IMPORT = {
     "files": set(),
     "threads": set(),
-    "estimator": set(),
+    "migrate": set(),
+    "estimator": {"migrate"},
     "kernels": set(),
     "data": {"files"},
     "solvers": {"kernels", "threads"},
@@ -28,7 +29,7 @@ MAY_IMPORT = {
     "transfer": BELOW_ESTIMATORS | {"multitask"},
     "persistence": {"torchmtl", "estimator", "files", "kernels"},
     "sklearn": {"torchmtl", "data"},
-    "cli": BELOW_ESTIMATORS | {"torchmtl", "files"},
+    "cli": BELOW_ESTIMATORS | {"torchmtl", "files", "migrate"},
     "__init__": {"kernels", "multitask", "transfer", "estimator", "persistence"},
     "__main__": {"cli"},
 }
@@ -75,7 +76,7 @@ def test_the_requirements_are_what_the_package_imports():
 
     setup, owners = configparser.ConfigParser(), packages_distributions()
     setup.read(PACKAGE.parent / "setup.cfg")
-    imported = {name for part in PARTS for name in libraries(part)} - sys.stdlib_module_names - {"sklearn"}
+    imported = {name for part in PARTS for name in libraries(part)} - sys.stdlib_module_names - {"openpyxl"}
     assert {normal(owners[name][0]) for name in imported} == set(
         map(normal, setup["options"]["install_requires"].split())
     )

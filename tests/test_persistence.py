@@ -1,6 +1,7 @@
 import errno
 import json
 import os
+import re
 import subprocess
 import sys
 import zipfile
@@ -16,6 +17,7 @@ from scipy import sparse
 import torchmtl as tm
 from tests.fixtures.format1.write import FOLDER, QUERIES, fits
 from tests.fixtures.format2 import write as format2
+from tests.fixtures.format2 import write_tables as tables
 from torchmtl.estimator import Estimator
 from torchmtl.transfer import baselines
 
@@ -112,7 +114,7 @@ def test_a_new_process_gives_the_same_bits(round_trips, name):
     assert after[name]["mean"].dtype == (torch.float32 if name == "float32" else torch.float64)
     for key, value in before[name].items():
         assert torch.equal(after[name][key], value) if torch.is_tensor(value) else after[name][key] == value, key
-    assert torch.load(folder / name, weights_only=True)["format"] == 2
+    assert torch.load(folder / name, weights_only=True)["format"] == 3
 
 
 def test_frozen_parameters_stay_frozen(round_trips):
@@ -187,9 +189,11 @@ def test_a_foreign_file_is_refused(saved, write):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"format": 3}, "has format 3, .* Upgrade"),
-        ({"state": {}}, "does not hold a whole"),
-        ({"model": {"class": "load", "arguments": {}}}, "does not hold a whole"),
+        ({"format": 4}, "has format 4, .* Upgrade"),
+        ({"state": {}}, "is damaged"),
+        ({"digest": None}, "is damaged"),
+        ({"format": 2, "digest": None, "state": {}}, "does not hold a whole"),
+        ({"format": 2, "digest": None, "model": {"class": "load", "arguments": {}}}, "does not hold a whole"),
     ],
 )
 def test_a_later_format_or_partial_content_is_refused(saved, change, message):
@@ -229,6 +233,38 @@ def test_format_1_still_loads(name):
 def test_format_2_still_loads():
     model, expected = tm.load(format2.MODEL), json.loads(format2.MODEL.with_suffix(".json").read_text())
     np.testing.assert_allclose(model.predict(*format2.QUERIES), expected, rtol=0, atol=1e-8)
+
+
+@pytest.mark.parametrize("name", tables.blanks())
+def test_format_2_frames_still_load_from_a_file_or_a_state_dict(name):
+    path, blank = tables.FOLDER / f"{name}.pt", tables.blanks()[name]
+    blank.load_state_dict(torch.load(path)["state"])
+    for model in (tm.load(path, parts={"source_model": tables.network()}), blank):
+        np.testing.assert_allclose(
+            model.predict(tables.QUERIES), json.loads(path.with_suffix(".json").read_text()), atol=1e-8
+        )
+        assert model.report().overall.rows > 0
+
+
+@pytest.mark.parametrize("name", ["fit-folder", "transfer-folder"])
+def test_format_2_folders_still_predict(name, tmp_path):
+    expected = json.loads((tables.FOLDER / f"{name}.json").read_text())
+    np.testing.assert_allclose(tables.predict_folder(name, tmp_path), expected, atol=1e-8)
+
+
+def test_changed_contents_are_refused_though_the_archive_is_sound(saved):
+    torch.save(content := torch.load(saved), saved)
+    tm.load(saved)
+    content["state"]["_extra_state"]["y"][3] += 1e-9
+    torch.save(content, saved)
+    with pytest.raises(ValueError, match="is damaged"):
+        tm.load(saved)
+
+
+def test_damaged_attributes_in_an_earlier_format_change_nothing(tmp_path):
+    whole, expected = (FOLDER / "MultiTaskKRR.pt").read_bytes(), json.loads((FOLDER / "MultiTaskKRR.json").read_text())
+    (tmp_path / "m.pt").write_bytes(re.sub(rb"(?s)(PK\x01\x02.{34}).", b"\\1\x10", whole))  # each member "is a folder"
+    np.testing.assert_allclose(tm.load(tmp_path / "m.pt").predict(QUERIES), expected, atol=1e-8)
 
 
 def test_every_estimator_has_a_fixture():

@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from torchmtl.transfer.regressor import TransferRegressor as TransferRegressor
     from torchmtl.transfer.series import SeriesTransfer as SeriesTransfer
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 _EXPORTS = {
     "CentralOffset": "kernels.relations",

@@ -10,6 +10,8 @@ from typing import Any, Generic, Self, TypeVar
 import torch
 from torch import Tensor, nn
 
+from torchmtl.migrate import upgrade
+
 Fitted = TypeVar("Fitted")
 Module = TypeVar("Module", bound=nn.Module)
 
@@ -77,7 +79,7 @@ class Estimator(nn.Module, Generic[Fitted]):
         return self._state
 
     def set_extra_state(self, state: dict[str, Any] | None) -> None:
-        self._store(to_device(state, self.device))
+        self._store(to_device(upgrade(state), self.device))
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         before = self.device
@@ -86,6 +88,9 @@ class Estimator(nn.Module, Generic[Fitted]):
 
     def __getstate__(self) -> dict[str, Any]:
         return {**super().__getstate__(), "_built": []}
+
+    def __setstate__(self, attributes: dict[str, Any]) -> None:
+        super().__setstate__(attributes | {"_state": upgrade(attributes["_state"])})
 
 
 def to_device(state: Any, device: torch.device | str) -> Any:

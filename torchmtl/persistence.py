@@ -1,19 +1,20 @@
 """One file per model, written atomically and loaded without running code.
 
-The file is a `torch.save` of {"format": 2, "model": blueprint, "state": state_dict, "frozen": parameter names}. A
-blueprint is {"class": name, "arguments": {...}} for our estimators and for stock kernels and relations, or
+The file is a `torch.save` of {"format", "model": blueprint, "state": state_dict, "frozen": parameter names, "digest"}.
+A blueprint is {"class": name, "arguments": {...}} for our estimators and for stock kernels and relations, or
 {"part": name} for an object of the user's, of which only the state is saved.
 """
 
 from __future__ import annotations
 
+import hashlib
 import io
 import os
 import zipfile
 from collections.abc import Mapping
 from importlib import import_module
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 import torch
@@ -24,7 +25,7 @@ from torchmtl.estimator import Estimator, to_device
 from torchmtl.files import replacing
 from torchmtl.kernels import blueprint
 
-FORMAT = 2  # adds optional entries to the cells solver's state, so format 1 is read as it is
+FORMAT = 3
 
 
 class _MissingPartError(ValueError):
@@ -39,7 +40,8 @@ def save(model: Estimator[Any], path: str | os.PathLike[str]) -> None:
     content = {"format": FORMAT, "model": _describe(model, "model"), "state": dict(model.state_dict())}
     content["frozen"] = [name for name, parameter in model.named_parameters() if not parameter.requires_grad]
     buffer = io.BytesIO()  # torch's own writer reports a full disk as an internal error
-    torch.save(to_device(content, "cpu"), buffer)
+    content = to_device(content, "cpu")
+    torch.save(content | {"digest": _digest(content)}, buffer)
     with replacing(path) as file:
         file.write(buffer.getbuffer())
 
@@ -74,15 +76,48 @@ def _read(path: Path) -> dict[str, Any]:
         raise FileNotFoundError(f"There is no model file at {path}. Give the path that was passed to torchmtl.save.")
     with path.open("rb") as file:
         try:
-            if zipfile.ZipFile(file).testzip() is not None:  # torch.load does not check the checksums
-                raise ValueError("wrong checksum")
-            file.seek(0)
-            content = torch.load(file, map_location="cpu", weights_only=True)
-            return {**content, "format": int(content["format"])}
+            content = torch.load(_checked_copy(file), map_location="cpu", weights_only=True)
+            digest = content.pop("digest", None)
+            # Earlier formats have no digest, and a later one may compute it in another way.
+            if content["format"] <= FORMAT and (digest or content["format"] > 2) and digest != _digest(content):
+                raise ValueError("wrong digest")
+            return content
         except Exception as error:  # the zip reader and the unpickler raise many kinds
             raise ValueError(
                 f"{path} is damaged, or is not a torchmtl model. Restore it from a copy, or fit and save again."
             ) from error
+
+
+def _checked_copy(file: BinaryIO) -> io.BytesIO:
+    """The archive written anew from members whose checksums hold. torch checks none, and trusts damaged attributes."""
+    with zipfile.ZipFile(file) as archive, zipfile.ZipFile(buffer := io.BytesIO(), "w") as copy:
+        for name in archive.namelist():
+            copy.writestr(name, archive.read(name))
+    buffer.seek(0)
+    return buffer
+
+
+def _digest(content: Any) -> str:
+    """The SHA-256 of nested plain values and tensors, whichever way they are stored."""
+    digest, pending = hashlib.sha256(), [content]
+    while pending:
+        value = pending.pop()
+        if isinstance(value, Tensor):
+            digest.update(f"{value.dtype}{list(value.shape)}".encode())
+            plain = value.detach().dequantize() if value.is_quantized else value.detach().to_dense()
+            digest.update(plain.flatten().clone(memory_format=torch.contiguous_format).view(torch.uint8).numpy().data)
+        elif isinstance(value, dict | list | tuple | set):
+            digest.update(f"[{len(value)}".encode())
+            pending += (
+                value.items()
+                if isinstance(value, dict)
+                else sorted(map(ascii, value))
+                if isinstance(value, set)
+                else value
+            )
+        else:
+            digest.update(f"{value!a},".encode())
+    return digest.hexdigest()
 
 
 def _estimator_class(name: str) -> type | None:

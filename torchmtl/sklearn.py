@@ -8,19 +8,16 @@ from typing import Any, Self
 
 import numpy as np
 import torch
+from sklearn.base import BaseEstimator, RegressorMixin
+from sklearn.utils import Tags, check_array, column_or_1d
+from sklearn.utils.validation import check_is_fitted, validate_data
 
 import torchmtl
+from torchmtl.data.arguments import resolve
 from torchmtl.data.arrays import as_array, comes_from, is_frame, is_sparse
 from torchmtl.data.labels import Labels
 from torchmtl.data.names import find_columns
-from torchmtl.data.targets import as_vector, count_rows, take
-
-try:
-    from sklearn.base import BaseEstimator, RegressorMixin
-    from sklearn.utils import Tags, check_array, column_or_1d
-    from sklearn.utils.validation import check_is_fitted, validate_data
-except ImportError as error:
-    raise ImportError('torchmtl.sklearn needs scikit-learn 1.6 or later: pip install "scikit-learn>=1.6"') from error
+from torchmtl.data.rows import as_vector, count_rows, take
 
 
 class _Adapter(RegressorMixin, BaseEstimator):
@@ -41,6 +38,7 @@ class _Adapter(RegressorMixin, BaseEstimator):
         """The features and the task labels. A frame stays a frame, so that its text and dates are encoded."""
         if not reset:
             check_is_fitted(self)
+            X = resolve(X, {}, unwanted=getattr(self, "_named", ())).X
         if not is_frame(X):
             X = X if is_sparse(X) else as_array(X, "X")
             X = check_array(X, accept_sparse="csr", dtype=None, ensure_all_finite=False, estimator=self)
@@ -70,6 +68,12 @@ class _Adapter(RegressorMixin, BaseEstimator):
         if not isinstance(column, Integral) or not -width <= int(column) < width:
             raise ValueError(f"task_column must be a name or a position among X's {width} columns, got {column!r}.")
         return int(column) % width
+
+    def _arguments(self, X: Any, y: Any, weight: Any) -> tuple[Any, Any, Any]:
+        """The same three, with the columns that `y` and `weight` name taken out of X."""
+        arguments = resolve(X, {"y": y, "sample_weight": weight})
+        self._named = list(arguments.columns.values())
+        return arguments.X, arguments.values["y"], arguments.values["sample_weight"]
 
     def _labels(self, y: Any) -> np.ndarray:
         if y is None:
@@ -123,6 +127,7 @@ class MultiTaskRegressor(_Adapter):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Tune and solve. Rows whose label is NaN are left out."""
+        X, y, sample_weight = self._arguments(X, y, sample_weight)
         labels, (features, task) = self._labels(y), self._split(X, reset=True)
         options = {k: v for k, v in self.get_params(deep=False).items() if k not in ("task_column", "device")}
         module = torchmtl.MultiTaskRegressor(**options).to(self.device)
@@ -170,6 +175,7 @@ class TransferRegressor(_Adapter):
         """Fit the sources, then the target. Rows whose label is NaN are left out."""
         if (self.task_column is None) != (self.target is None):
             raise ValueError("Give task_column and target together: the column of labels, and the target's label.")
+        X, y, sample_weight = self._arguments(X, y, sample_weight)
         y, (X, task) = column_or_1d(self._labels(y), warn=True), self._split(X, reset=True)
         count = count_rows(X)
         y = as_vector(y, count, "y")

@@ -120,8 +120,8 @@ def test_files_as_tasks_and_columns_insisted_on(tmp_path):
     rows = read_training(parse([*arguments, "--categorical", "site"])[1])
     assert rows.task.tolist() == ["north"] * 30 + ["v1.2"] * 30
     assert rows.ignored == {"No": "a row number", "wind": "not in v1.2.tsv"}
-    assert list(rows.X["site"].cat.categories) == SITES
-    assert list(read_training(parse([*arguments, "--features", "no"])[1]).X) == ["No"]
+    assert rows.X.record["site"].levels == SITES
+    assert list(read_training(parse([*arguments, "--features", "no"])[1]).X.record) == ["No"]
 
 
 def changed(column, value):
@@ -139,7 +139,8 @@ def changed(column, value):
         (changed("y", -9999), [], "--missing -9999"),
         (changed("site", ""), [], "row 9, column 'site' is empty"),
         (changed("site", "=na"), [], "'=na' is spelt '=NA' elsewhere"),
-        (changed("w", -1), ["--weight", "w"], "row 9, column 'w': a weight must be"),
+        (changed("wind", "Ｎ"), [], "'Ｎ' is spelt 'N' elsewhere"),
+        (changed("w", -1), ["--weight", "w"], "row 9, column 'w': '-1' is not allowed: a weight must be"),
         (TABLE.assign(y=None), [], "nothing to learn from"),
         (TABLE[["No", "site", "y"]], [], "No column is left"),
         (TABLE, ["--features", "wnd"], "no column 'wnd'. Did you mean 'wind'"),

@@ -3,7 +3,7 @@ import csv
 import pandas as pd
 import pytest
 
-from torchmtl.data.export import write_csv
+from torchmtl.data.tables.export import write_csv
 
 
 def test_text_cannot_become_a_formula(tmp_path):

@@ -6,7 +6,7 @@ import torch
 from scipy import sparse
 
 from torchmtl.data.labels import Labels
-from torchmtl.data.targets import as_vector, observed, take
+from torchmtl.data.rows import as_vector, observed, take
 
 
 @pytest.mark.parametrize("convert", [list, np.array, torch.tensor, pd.Series, pd.Categorical, pl.Series, np.float32])

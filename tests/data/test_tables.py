@@ -5,9 +5,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from torchmtl.data import reading
-from torchmtl.data.cells import Conventions
-from torchmtl.data.tables import read_table
+from torchmtl.data.tables import parse
+from torchmtl.data.tables.header import read_table
+from torchmtl.data.tables.record import Conventions
 
 CLEAN = (
     "site,day,temp,wind\nMünchen,2024-01-31,-1.5,Süd\n01,2024-02-01,1234.25,Ost\n1,2024-02-13,,Süd\nNA,2024-03-02,7,\n"
@@ -23,8 +23,9 @@ EUROPEAN = CLEAN.replace(",", ";").replace(".", ",")
 
 def read(*paths, conventions=None, **options):
     tables = [read_table(path, expect=["site", "temp"], **options) for path in paths]
-    kinds = {"site": "labels"} | reading.infer_kinds(tables, ["day", "temp", "wind"])
-    frame = reading.to_frame(tables, kinds, conventions or Conventions())
+    roles = {"site": "labels"} | dict.fromkeys(["day", "temp", "wind"], "feature")
+    parsed = parse.infer(tables, roles, conventions or Conventions(), keep_all=True)
+    frame = parsed.frame.assign(day=pd.to_datetime(parsed.frame["day"], unit="D"))
     return {name: [None if pd.isna(cell) else cell for cell in column] for name, column in frame.items()}
 
 
@@ -62,7 +63,7 @@ FORMS = {
     "spaces": CLEAN.replace(",", " , "),
     "capitals": CLEAN.replace("site,day,temp", "SITE,Day ,Temp"),
     **{word: CLEAN.replace("13,,", f"13,{word},") for word in ("NA", "n/a", "NULL", "#DIV/0!", "-", "None")},
-    **{form: with_dates(form) for form in ("%d/%m/%Y", "%m/%d/%y", "%d.%m.%Y", "%Y/%m/%d", "%d-%b-%y", "%B %d, %Y")},
+    **{form: with_dates(form) for form in ("%d/%m/%Y", "%m/%d/%Y", "%d.%m.%Y", "%Y/%m/%d", "%d-%b-%Y", "%B %d, %Y")},
     **{form: with_dates(form) for form in ("%Y年%m月%d日", "%Y-%m-%dT01:00:00+01:00", "%m/%d/%Y 12:00 AM")},
 }
 
@@ -86,7 +87,7 @@ def test_two_likely_sheets_need_a_choice(tmp_path):
     with pd.ExcelWriter(tmp_path / "b.xlsx") as book:
         pd.DataFrame(EXPECTED)[:2].to_excel(book, sheet_name="old")
         pd.DataFrame(EXPECTED).to_excel(book, sheet_name="new")
-    with pytest.raises(ValueError, match="'old', 'new'.*--sheet"):
+    with pytest.raises(ValueError, match="'old', 'new'.*sheet_name"):
         read(tmp_path / "b.xlsx")
     assert read(tmp_path / "b.xlsx", sheet="new") == EXPECTED
 
@@ -107,7 +108,7 @@ def test_quotation_marks_in_unquoted_tab_separated_text(tmp_path):
         (CLEAN.replace(",7,", ",7,5,Ost"), "row 5 has 5 cells"),
         (CLEAN.replace(",7,", ",7"), "row 5 has 3 cells"),
         (CLEAN.replace(",Ost", ',"Ost'), "row 3 has an unmatched quotation mark"),
-        (CLEAN + "Total,,1239.75,\n", "row 6 is a 'Total' row"),
+        (CLEAN + "Total,,1239.75,\n", "row 6, column 'site': 'Total' marks a"),
         (CLEAN.replace("wind", "temp"), "repeats 'temp'"),
         (CLEAN.replace("temp", "tmp"), "no column 'temp'. Did you mean 'tmp'"),
         (CLEAN.replace("02-13", "02-30"), "row 4.*not a valid date"),
@@ -134,9 +135,9 @@ def test_a_missing_extra_names_its_install_command(tmp_path, monkeypatch):
 
 def test_ambiguous_spellings_are_never_guessed(tmp_path):
     path = save(tmp_path, "site;day;temp;wind\na;01/02/2024;1.234;N\nb;03/04/2024;-9999;S\n")
-    with pytest.raises(ValueError, match="'01/02/2024' may have the day or the month first.*--dates"):
+    with pytest.raises(ValueError, match="'01/02/2024' may have the day or the month first.*to_datetime"):
         read(path)
-    with pytest.raises(ValueError, match="'1.234' may have a decimal mark.*--decimal"):
+    with pytest.raises(ValueError, match="'1.234' may have a decimal mark.*read_csv"):
         read(path, conventions=Conventions(day_first=True))
     european, american = (read(path, conventions=Conventions(*c, ["-9999"])) for c in ((",", True), (".", False)))
     assert (european["temp"], european["day"][0].month) == ([1234, None], 2)

@@ -21,5 +21,5 @@ def test_chinese_gives_characters_and_pairs_within_a_phrase():
 def test_the_commonest_terms_are_kept_and_missing_text_is_empty():
     bag = BagOfWords.infer(["smog again", "Smog, smog!", None], max_terms=1)
     assert bag.terms == ["smog"]
-    assert bag.counts(["smog smog", None, "clear"]).toarray().tolist() == [[2], [0], [0]]
+    assert bag.encode(["smog smog", None, "clear"]).toarray().tolist() == [[1], [0], [0]]
     assert BagOfWords.infer(["..."]).encode(["word"]).shape == (1, 0)

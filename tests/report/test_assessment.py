@@ -6,8 +6,8 @@ import torch
 import torchmtl as tm
 from tests import reference
 from tests.reference import related_tasks
-from torchmtl.data.groups import group_ids
 from torchmtl.multitask import assessment, holdout
+from torchmtl.multitask.groups import group_ids
 
 
 def rmse(values):

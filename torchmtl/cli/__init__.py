@@ -9,7 +9,8 @@ import sys
 from collections.abc import Sequence
 from importlib import import_module
 
-from torchmtl.cli.options import parse
+from torchmtl.cli.options import REMEDIES, parse
+from torchmtl.data.errors import ReadError
 
 
 def is_first_rank() -> bool:
@@ -49,6 +50,8 @@ def _interrupt(number: int, frame: object) -> None:
 
 
 def _message(error: Exception) -> str:
+    if isinstance(error, ReadError):
+        return error.advice(REMEDIES)
     if isinstance(error, OSError) and error.strerror:
         return f"{error.strerror}: {error.filename}" if error.filename else f"{error.strerror}."
     if isinstance(error, ValueError | OSError | ImportError | MemoryError):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import shlex
 import textwrap
 import threading
@@ -17,9 +18,9 @@ from torchmtl.cli import folder, is_first_rank
 from torchmtl.cli.devices import join_ranks, usable_device
 from torchmtl.cli.inputs import Training, read_training
 from torchmtl.cli.options import as_yaml
-from torchmtl.data.export import write_csv
+from torchmtl.data.labels import Labels
 from torchmtl.data.names import listing, suggestion
-from torchmtl.data.reading import respell
+from torchmtl.data.tables.export import write_csv
 
 if TYPE_CHECKING:
     from torchmtl.report import Report
@@ -42,7 +43,7 @@ def transfer(options: Namespace) -> None:
     """Fit a `TransferRegressor` for one task, with each other task as a source, and write its folder."""
     folder.check_usable(Path(options.out))
     rows = read_training(options)
-    rows.layout.to = to = _target_task(rows, options.to)
+    to = _target_task(rows, options.to)
     model = torchmtl.TransferRegressor(solver=options.solver, keep_columns=True).to(usable_device(options.device))
     target, source = (rows.task == to).to_numpy(), (rows.task != to).to_numpy()
     train = partial(model.fit, rows.X[source], rows.y[source], rows.X[target], rows.y[target], rows.task[source])
@@ -51,15 +52,16 @@ def transfer(options: Namespace) -> None:
         train = partial(train, sample_weight=rows.weight[target], source_sample_weight=rows.weight[source])
     if is_first_rank():
         groups = None if rows.groups is None else rows.groups[target]
-        _run(model, train, partial(model.report, groups, name=to), rows, options)
+        _run(model, train, partial(model.report, groups, name=to), rows, options, to)
     else:
         train()
 
 
 def _target_task(rows: Training, label: str) -> str:
-    to = respell([label], rows.layout.tasks)[label]
-    if to not in rows.layout.tasks:
-        raise ValueError(f"--to {label!r} is not a task. {suggestion(label, rows.layout.tasks)}")
+    tasks = sorted(rows.task.unique())
+    if (position := Labels(tasks).find(label)) is None:
+        raise ValueError(f"--to {label!r} is not a task. {suggestion(label, tasks)}")
+    to = tasks[position]
     labelled = set(rows.task[rows.y.notna()].unique())
     if to not in labelled:
         raise ValueError(f"Task {to!r} has no value of {rows.y.name!r}. Transfer needs at least one.")
@@ -69,7 +71,12 @@ def _target_task(rows: Training, label: str) -> str:
 
 
 def _run(
-    model: Any, train: Callable[..., Any], assess: Callable[[], Report], rows: Training, options: Namespace
+    model: Any,
+    train: Callable[..., Any],
+    assess: Callable[[], Report],
+    rows: Training,
+    options: Namespace,
+    to: str | None = None,
 ) -> None:
     from torchmtl.training.driver import as_logger
     from torchmtl.training.tensorboard import log_report
@@ -83,16 +90,20 @@ def _run(
         try:
             train(logger=logger)
             report = assess()
-            log_report(report, logger, settings={**model.settings(), "target": rows.y.name, "features": list(rows.X)})
+            log_report(
+                report, logger, settings={**model.settings(), "target": rows.y.name, "features": list(rows.X.record)}
+            )
         finally:
             logger.finalize("finished")
         torchmtl.save(model, draft / folder.MODEL)
         report.save_plots(draft / folder.PLOTS)
         write_csv(report.to_frame(), draft / "report.csv")
+        record = {field["name"]: field["reading"] for field in model.schema_.fields}
+        layout = {"task": rows.task.name, "tasks": sorted(rows.task.unique()), "to": to, "columns": record}
         texts = {
             "report.txt": f"{columns}\n{report}\n",
             "report.json": report.to_json(),
-            folder.COLUMNS: rows.layout.to_json(),
+            folder.COLUMNS: json.dumps(layout, indent=1, ensure_ascii=False),
             folder.CONFIG: as_yaml(options),
         }
         for name, text in texts.items():
@@ -115,10 +126,12 @@ def _explaining_write_errors(out: Path) -> Iterator[None]:
 
 def _describe_columns(rows: Training) -> str:
     by_kind: dict[str, list[str]] = {}
-    for name, kind in rows.layout.kinds.items():
-        label = {"labels": "categories", "words": "text"}.get(kind, f"{kind}s")
-        by_kind.setdefault("categories" if name in rows.layout.levels else label, []).append(name)
-    tasks = len(rows.layout.tasks)
+    for name, reading in rows.X.record.items():
+        assert not isinstance(reading, str)
+        by_kind.setdefault({"category": "categories", "text": "text"}.get(reading.kind, f"{reading.kind}s"), []).append(
+            name
+        )
+    tasks = rows.task.nunique()
     lines = [f"Predicting {rows.y.name!r} from {len(rows.y):,} rows in {tasks:,} task{'s' * (tasks > 1)}."]
     lines += [f"Features ({kind}): {listing(names, 40)}" for kind, names in by_kind.items()]
     if rows.ignored:

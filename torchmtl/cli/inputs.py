@@ -2,58 +2,36 @@
 
 from __future__ import annotations
 
-import json
+import re
 import unicodedata
 from argparse import Namespace
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
+import numpy as np
 import pandas as pd
 
-from torchmtl.data import reading
-from torchmtl.data.cells import Conventions
-from torchmtl.data.frames import is_free_text, why_ignored
+from torchmtl.data.labels import meanings
 from torchmtl.data.names import find_columns, listing, simplified
-from torchmtl.data.tables import Table, read_table
-
-
-@dataclass
-class Layout:
-    """What `predict` must know to read a table as the fit did.
-
-    Attributes:
-        kinds: How to read each feature column.
-        levels: The labels of each feature column of categories.
-        task: The task column, or None if each file is a task.
-        tasks: The task labels.
-        to: The target task of a transfer.
-        stated: The options `missing`, `decimal` and `dates` of the fit.
-    """
-
-    kinds: dict[str, str]
-    levels: dict[str, list[str]]
-    task: str | None
-    tasks: list[str]
-    to: str | None
-    stated: dict[str, Any]
-
-    def to_json(self) -> str:
-        return json.dumps(asdict(self), indent=1, ensure_ascii=False)
+from torchmtl.data.tables import parse
+from torchmtl.data.tables.cells import Cells, Table
+from torchmtl.data.tables.columns import read_labels
+from torchmtl.data.tables.header import read_table
+from torchmtl.data.tables.parse import Parsed, error_at
+from torchmtl.data.tables.record import Conventions, Reading
 
 
 @dataclass
 class Training:
-    """The rows to fit, each indexed by its file and row."""
+    """The rows to fit. `task` is named after its column, or not at all if each file is a task."""
 
-    X: pd.DataFrame
+    X: Parsed
     y: pd.Series
     task: pd.Series
     weight: pd.Series | None
-    groups: pd.Series | None
+    groups: Parsed | None
     ignored: dict[str, str]
-    layout: Layout
 
 
 def read_tables(options: Namespace, expect: Sequence[str]) -> list[Table]:
@@ -64,87 +42,86 @@ def read_tables(options: Namespace, expect: Sequence[str]) -> list[Table]:
 def conventions(options: Namespace) -> Conventions:
     """How the options settle ambiguous spellings."""
     day_first = None if options.dates is None else options.dates == "day-first"
-    return Conventions({"point": ".", "comma": ","}.get(options.decimal), day_first, options.missing)
+    if options.first_year is not None and not re.fullmatch(r"\d{4}", options.first_year):
+        raise ValueError(f"--first-year must be a year of four digits, such as 2000, but is {options.first_year}.")
+    decimal = {"point": ".", "comma": ","}.get(options.decimal)
+    return Conventions(decimal, day_first, options.missing, options.first_year and int(options.first_year))
 
 
-def read_labels(tables: Sequence[Table], name: str | None) -> pd.Series:
-    """The labels in a column or, without one, each row's file name less its extensions. None may be empty."""
-    if name is None:
-        by_file = {table.origin: pd.Series(_stem(table), index=table.cells.index, dtype=object) for table in tables}
-        return pd.concat(by_file)
-    labels = reading.to_frame(tables, {name: "labels"}, Conventions())[name]
-    if labels.isna().any():
-        raise ValueError(f"{reading.place(labels, labels.isna())} is empty. Fill it in, or delete the row.")
-    return labels
+def file_labels(tables: Sequence[Table]) -> pd.Series:
+    """Each row's file name, less its extensions."""
+    paths = [Path(table.origin) for table in tables]
+    stems = [(path.with_suffix("") if path.suffix.lower() == ".gz" else path).stem for path in paths]
+    names = np.array([unicodedata.normalize("NFC", stem) for stem in stems], dtype=object)
+    return pd.Series(names.repeat([len(table.cells) for table in tables]), dtype=object)
 
 
-def _stem(table: Table) -> str:
-    path = Path(table.origin)
-    return unicodedata.normalize("NFC", (path.with_suffix("") if path.suffix.lower() == ".gz" else path).stem)
+def require_filled(tables: Sequence[Table], column: pd.Series) -> pd.Series:
+    if column.isna().any():
+        raise error_at(tables, str(column.name), column.isna(), "is empty. Fill it in, or delete the row")
+    return column
 
 
 def read_training(options: Namespace) -> Training:
     """Read and check everything that `fit` and `transfer` need."""
-    roles = {role: name for role in ("target", "task", "weight") if (name := getattr(options, role))}
-    tables = read_tables(options, [*roles.values(), *options.features])
-    roles = {role: str(tables[0].column(name).name) for role, name in roles.items()}
-    if len(set(roles.values())) < len(roles):
-        raise ValueError(f"{' and '.join(f'--{role}' for role in roles)} must name different columns.")
+    stated = conventions(options)
+    named = {role: name for role in ("target", "task", "weight") if (name := getattr(options, role))}
+    tables = read_tables(options, [*named.values(), *options.features])
+    named = {role: str(tables[0].column(name).name) for role, name in named.items()}
+    if len(set(named.values())) < len(named):
+        raise ValueError(f"{' and '.join(f'--{role}' for role in named)} must name different columns.")
     exact = {str(tables[0].column(name).name) for name in options.categorical}
-    task = _read_tasks(tables, roles.get("task"), exact)
-    features, ignored = _choose_features(tables, options, roles)
-    kinds = reading.infer_kinds(tables, [name for name in features if name not in exact], options.missing)
-    kinds = {name: kinds.get(name, "labels") for name in features}
-    numbers = {name: "number" for role, name in roles.items() if role != "task"}
-    frame = reading.to_frame(tables, numbers | kinds, conventions(options))
-    X = frame[features].astype({name: "category" for name in features if name in exact})
-    ignored |= {name: why for name in features if (why := why_ignored(X[name], keep_all=bool(options.features)))}
-    kinds = {name: kind for name, kind in kinds.items() if name not in ignored}
-    if not kinds:
+    features, absent = _choose_features(tables, options, named)
+    roles = {name: "labels" if role == "task" else "number" for role, name in named.items()}
+    roles = dict.fromkeys(features, "feature") | roles
+    tables = [_declared(table, exact) for table in tables]
+    parsed = parse.infer(tables, roles, stated, keep_all=bool(options.features))
+    for name, reading in parsed.record.items():
+        if isinstance(reading, Reading) and reading.levels and name not in exact:
+            _refuse_respelt_labels(tables, parsed.frame[name])
+    task = require_filled(tables, parsed.frame[named["task"]]) if "task" in named else file_labels(tables)
+    if "task" not in named and task.nunique() < len(tables):
+        raise ValueError("Two files have the same name, so they would be one task. Rename them, or use --task.")
+    ignored = absent | {name: why for name, why in parsed.record.items() if isinstance(why, str)}
+    if not (features := [name for name in features if name not in ignored]):
         reasons = "".join(f" {name!r} is {why}." for name, why in ignored.items())
         raise ValueError(f"No column is left to predict from.{reasons} Name some with --features.")
-    y, weight = frame[roles["target"]], frame.get(roles.get("weight"))
-    _check_labels(y, weight)
-    for name, kind in (numbers | kinds).items():
-        if kind == "number" and not options.missing:
-            reading.refuse_sentinels(frame[name])
-    levels = _category_levels(frame[[name for name, kind in kinds.items() if kind == "words"]])
-    stated = {name: getattr(options, name) for name in ("missing", "decimal", "dates")}
-    layout = Layout(kinds, levels, roles.get("task"), sorted(task.unique()), None, stated)
-    groups = _read_groups(tables, options, exact) if options.groups else None
-    return Training(X[list(kinds)], y, task, weight, groups, ignored, layout)
+    y, weight = parsed.frame[named["target"]], parsed.frame.get(named.get("weight"))
+    if y.isna().all():
+        raise ValueError(f"Column {y.name!r} is empty, so there is nothing to learn from.")
+    if weight is not None and (bad := (weight < 0) | (weight.isna() & y.notna())).any():
+        raise error_at(
+            tables, named["weight"], bad, "is not allowed: a weight must be zero or positive, and not missing"
+        )
+    groups = _read_groups(tables, options.groups, stated) if options.groups else None
+    return Training(parsed.only(features), y, task, weight, groups, ignored)
 
 
-def _read_tasks(tables: Sequence[Table], name: str | None, exact: set[str]) -> pd.Series:
-    task = read_labels(tables, name)
-    if name is None and task.nunique() < len(tables):
-        raise ValueError("Two files have the same name, so they would be one task. Rename them, or use --task.")
-    if name is not None and name not in exact:
-        reading.refuse_respelt_labels(task)
-    return task
+def _declared(table: Table, names: set[str]) -> Table:
+    """The table with those columns as categories, which are taken as written."""
+    wanted = set(map(simplified, names))
+    cells = table.cells.astype({name: "category" for name in table.cells if simplified(name) in wanted})
+    return Table(table.origin, cells, table.separator)
 
 
-def _category_levels(words: pd.DataFrame) -> dict[str, list[str]]:
-    levels = {}
-    for name, column in words.items():
-        if not is_free_text(distinct := sorted(column.dropna().unique()), column.count()):
-            reading.refuse_respelt_labels(column)
-            levels[name] = distinct
-    return levels
+def _refuse_respelt_labels(tables: Sequence[Table], column: pd.Series) -> None:
+    """Raise if two labels may or may not be the same: Paris and paris, or 01 in one file and 1 in another."""
+    name, commonest = str(column.name), dict[str, str]()
+    for label in column.value_counts().index:
+        for other in {commonest.setdefault(meaning, label) for meaning in meanings(label)} - {label}:
+            alike = len({re.sub(r"\.0*$", "", simplified(text)) for text in (label, other)}) == 1
+            found = (read_labels(Cells(table.column(name)), None, as_written=True).categories for table in tables)
+            if alike or not any(label in labels and other in labels for labels in found):
+                remedy = "Spell them alike or, if they do differ, name the column with --categorical"
+                raise error_at(tables, name, column == label, f"is spelt {other!r} elsewhere. {remedy}")
 
 
-def _read_groups(tables: Sequence[Table], options: Namespace, exact: set[str]) -> pd.Series:
+def _read_groups(tables: Sequence[Table], name: str, stated: Conventions) -> Parsed:
     """Numbers and times keep their kind, so that a report can hold out stretches of them."""
-    name = str(tables[0].column(options.groups).name)
-    groups = read_labels(tables, name)
-    if groups.nunique() < 2:
+    name = str(tables[0].column(name).name)
+    groups = parse.infer(tables, {name: "groups"}, stated, keep_all=True)
+    if require_filled(tables, groups.frame[name]).nunique() < 2:
         raise ValueError(f"Column {name!r} has the same value on every row, but --groups needs two groups or more.")
-    kinds = {name: "words"} if name in exact else reading.infer_kinds(tables, [name], options.missing)
-    if kinds[name] == "words":
-        return groups.astype("category")
-    groups = reading.to_frame(tables, kinds, conventions(options))[name]
-    if groups.isna().any():
-        raise ValueError(f"{reading.place(groups, groups.isna())} is missing. Give every row a group.")
     return groups
 
 
@@ -165,10 +142,3 @@ def _choose_features(
     present = [(Path(table.origin).name, set(map(simplified, table.cells.columns))) for table in tables]
     ignored = {name: f"not in {file}" for name in others for file, has in present if simplified(name) not in has}
     return [name for name in others if name not in ignored], ignored
-
-
-def _check_labels(y: pd.Series, weight: pd.Series | None) -> None:
-    if y.isna().all():
-        raise ValueError(f"Column {y.name!r} is empty, so there is nothing to learn from.")
-    if weight is not None and (bad := (weight < 0) | (weight.isna() & y.notna())).any():
-        raise ValueError(f"{reading.place(weight, bad)}: a weight must be zero or positive, and not missing.")

@@ -38,6 +38,7 @@ _READING = [
     Option("missing", "TEXT", "more spellings of a missing value, such as -9999", many=True),
     Option("decimal", None, "the decimal mark, where 1,234 could be either", choices=("point", "comma")),
     Option("dates", None, "the order, where 01/02/2024 could be either", choices=("day-first", "month-first")),
+    Option("first_year", "YEAR", "the earliest year that the last two digits of 31/01/24 can mean, such as 2000"),
     Option("sheet", "NAME", "the sheet of a workbook, where several would do"),
     Option("encoding", "NAME", "the text encoding, if accents come out wrong"),
 ]
@@ -74,6 +75,18 @@ COMMANDS = {
             *_READING,
         ],
     ),
+}
+
+
+REMEDIES = {  # for each topic of a ReadError
+    "cell": "Correct it, name it with --missing or, if the column holds labels, name the column with --categorical.",
+    "decimal": "Say which with --decimal point or --decimal comma, or write the numbers without separators.",
+    "order": "Say which with --dates day-first or --dates month-first, or write dates as 2024-01-31.",
+    "century": "Write the years in full or, if the year comes last, give the earliest, as in --first-year 2000.",
+    "code": 'If it is, add --missing {value}; if it is a real value, add --missing "".',
+    "total": "Delete the row or, if it is data, name the column with --categorical.",
+    "sheet": "Name it with --sheet.",
+    "encoding": "Save it as UTF-8, or give --encoding.",
 }
 
 

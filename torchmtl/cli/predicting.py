@@ -5,8 +5,10 @@ from __future__ import annotations
 import json
 import sys
 from argparse import Namespace
+from dataclasses import replace
 from itertools import count
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -15,13 +17,32 @@ import torch
 import torchmtl
 from torchmtl.cli import folder, is_first_rank
 from torchmtl.cli.devices import usable_device
-from torchmtl.cli.inputs import Layout, conventions, read_labels, read_tables
-from torchmtl.data import reading
-from torchmtl.data.export import to_csv, write_csv
+from torchmtl.cli.inputs import conventions, file_labels, read_tables, require_filled
+from torchmtl.data.labels import Labels
 from torchmtl.data.names import listing, simplified, suggestion
-from torchmtl.data.tables import Table
+from torchmtl.data.tables import parse
+from torchmtl.data.tables.cells import Table
+from torchmtl.data.tables.export import to_csv, write_csv
+from torchmtl.data.tables.record import Reading
+from torchmtl.migrate import folder_record
 
 ADDED = ("prediction", "lower", "upper")
+
+
+class Layout(NamedTuple):
+    """What a folder knows beside its model.
+
+    Attributes:
+        task: The task column, or None if each file is a task.
+        tasks: The task labels.
+        to: The target task of a transfer.
+        amendments: To the model's record of each column, in a folder of an earlier format.
+    """
+
+    task: str | None
+    tasks: list[str]
+    to: str | None
+    amendments: dict[str, dict[str, Any]]
 
 
 def predict(options: Namespace) -> None:
@@ -32,12 +53,12 @@ def predict(options: Namespace) -> None:
     layout = _read_layout(Path(options.model))
     if options.out:
         _check_destination(Path(options.out), options)
-    tables = read_tables(options, list(layout.kinds))
-    X, task = _read_features(tables, layout, options), _read_tasks(tables, layout, options.label)
     model = torchmtl.load(Path(options.model) / folder.MODEL).to(device)
-    served = np.ones(len(X), dtype=bool) if layout.to is None else (task == layout.to).to_numpy()
+    record = {name: replace(one, **layout.amendments.get(name, {})) for name, one in model.schema_.record.items()}
+    X, task, tables = _read_rows(record, layout, options)
+    served = np.ones(len(task), dtype=bool) if layout.to is None else (task == layout.to).to_numpy()
     arguments = (X, task) if layout.to is None else (X[served],)
-    values = np.full((len(X), len(ADDED)), np.nan)
+    values = np.full((len(task), len(ADDED)), np.nan)
     with torch.no_grad():
         results = [model.predict(*arguments), *model.predict_interval(*arguments, coverage=coverage)]
     values[served] = torch.stack(results, dim=1).cpu().numpy()
@@ -68,8 +89,9 @@ def _read_layout(model: Path) -> Layout:
     if not path.is_file():
         raise ValueError(f"{model} is not a folder written by torchmtl fit or transfer. Run one of them first.")
     try:
-        return Layout(**json.loads(path.read_bytes()))
-    except (ValueError, TypeError):
+        saved = json.loads(path.read_bytes())
+        return Layout(saved["task"], saved["tasks"], saved["to"], folder_record(saved))
+    except (ValueError, TypeError, KeyError):
         raise ValueError(f"{path} is damaged. Restore it from a copy, or fit again.") from None
 
 
@@ -82,42 +104,48 @@ def _check_destination(out: Path, options: Namespace) -> None:
         raise ValueError(f"Predictions are written as a CSV file, so --out cannot be {out}. Give a name like out.csv.")
 
 
-def _read_features(tables: list[Table], layout: Layout, options: Namespace) -> pd.DataFrame:
-    stated = {name: getattr(options, name) or value for name, value in layout.stated.items()}
-    stated["missing"] = [*layout.stated["missing"], *options.missing]
-    X = reading.to_frame(tables, layout.kinds, conventions(Namespace(**stated)))
-    for name, levels in layout.levels.items():
-        spellings = reading.respell(X[name].dropna().unique(), levels)
-        X[name] = X[name].map(spellings)
-        if unseen := sorted(set(spellings.values()) - set(levels)):
-            _note(f"Column {name!r} has values not seen in fitting, which match no category: {listing(unseen, 5)}.")
-    return X
-
-
-def _read_tasks(tables: list[Table], layout: Layout, label: str | None) -> pd.Series:
-    """Each row's task. A transfer model needs none, but where the table gives one it must not be overlooked."""
-    known = layout.tasks
+def _read_rows(
+    record: dict[str, Reading], layout: Layout, options: Namespace
+) -> tuple[parse.Parsed, pd.Series, list[Table]]:
+    """The features, each row's task, and the tables. A transfer model needs no task, but must not overlook one."""
+    stated, tables, label = conventions(options), read_tables(options, list(record)), options.label
     unstated = layout.task is not None and any(simplified(layout.task) not in map(simplified, t.cells) for t in tables)
-    if label is None and unstated and (layout.to or len(known) == 1):
-        label = layout.to or known[0]
-    if label is not None:
-        task = pd.Series(label, index=range(sum(len(table.cells) for table in tables)))
-    elif unstated:
-        raise ValueError(f"The table has no task column {layout.task!r}. Add it, or give every row one with --label.")
+    if label is None and unstated:
+        if not (layout.to or len(layout.tasks) == 1):
+            raise ValueError(
+                f"The table has no task column {layout.task!r}. Add it, or give every row one with --label."
+            )
+        label = layout.to or layout.tasks[0]
+    column = None if unstated else layout.task
+    rows = parse.read(tables, record | ({column: Reading("category", levels=layout.tasks)} if column else {}), stated)
+    for name, reading in record.items():
+        if reading.levels is not None and (
+            unseen := sorted(set(rows.frame[name].dropna().unique()) - set(reading.levels))
+        ):
+            _note(f"Column {name!r} has values not seen in fitting, which match no category: {listing(unseen, 5)}.")
+    if label is None and column:
+        task = require_filled(tables, rows.frame[column])
+        if (unknown := ~task.isin(layout.tasks)).any():
+            raise parse.error_at(tables, column, unknown, _not_a_task(task[unknown].iloc[0], layout, label))
     else:
-        task = read_labels(tables, layout.task)
-    task = task.map(reading.respell(task.unique(), known))
-    if layout.to is not None and layout.task is None and label is None:
-        task = task.where(task.isin(known), layout.to)  # A file that is not one of the sources.
-    unknown = ~task.isin(known)
-    if unknown.any():
-        name = task[unknown].iloc[0]
-        where = "--label" if label else reading.place(task, unknown) if layout.task else "The file name"
-        remedy = " To predict every row as one known task, add --label." * (not label)
-        raise ValueError(f"{where}: {name!r} is not a task of this model. {suggestion(name, known)}{remedy}")
+        task = file_labels(tables) if label is None else pd.Series(label, rows.frame.index)
+        task = task.map({name: _known_task(name, layout, label) for name in task.unique()})
     if layout.to is not None and not (task == layout.to).any():
         raise ValueError(f"This model predicts task {layout.to!r}, and no row is of that task. To insist, use --label.")
-    return task
+    return rows.only(record), task, tables
+
+
+def _known_task(name: str, layout: Layout, label: str | None) -> str:
+    if (position := Labels(layout.tasks).find(name)) is not None:
+        return layout.tasks[position]
+    if label is None and layout.to is not None:  # A file that is not one of the sources.
+        return layout.to
+    raise ValueError(f"{'--label' if label else 'The file name'}: {name!r} {_not_a_task(name, layout, label)}.")
+
+
+def _not_a_task(name: str, layout: Layout, label: str | None) -> str:
+    remedy = " To predict every row as one known task, add --label" * (not label)
+    return f"is not a task of this model. {suggestion(name, layout.tasks)}{remedy}".removesuffix(".")
 
 
 def _added_names(cells: pd.DataFrame) -> list[str]:

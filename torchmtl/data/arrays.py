@@ -9,14 +9,15 @@ import torch
 from torch import Tensor
 
 
-def comes_from(value: Any, package: str) -> bool:
-    """Whether the class of `value`, or one of its bases, is defined in `package`."""
-    return any(f"{base.__module__}.".startswith(f"{package}.") for base in type(value).__mro__)
+def comes_from(value: Any, *packages: str) -> bool:
+    """Whether the class of `value`, or one of its bases, is defined in one of the packages or modules."""
+    prefixes = tuple(f"{package}." for package in packages)
+    return any(f"{base.__module__}.".startswith(prefixes) for base in type(value).__mro__)
 
 
 def is_frame(X: Any) -> bool:
-    """Whether `X` is a pandas or polars frame or series."""
-    return comes_from(X, "pandas") or comes_from(X, "polars")
+    """Whether `X` is a frame or series, or rows that were read from one."""
+    return comes_from(X, "pandas", "polars", "pyarrow", "narwhals", "torchmtl.data.tables")
 
 
 def is_sparse(X: Any) -> bool:

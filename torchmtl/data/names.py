@@ -13,6 +13,11 @@ def simplified(name: object) -> str:
     return re.sub(r"[\s_\u200b\ufeff]+", "", unicodedata.normalize("NFKC", str(name)).casefold())
 
 
+def tidy(text: str) -> str:
+    """Text with single spaces between its words, and accents joined to their letters."""
+    return " ".join(unicodedata.normalize("NFC", text).split())
+
+
 def listing(names: Sequence[object], limit: int = 12) -> str:
     """The first names, quoted, and how many more there are."""
     more = f" and {len(names) - limit} more" if len(names) > limit else ""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -10,10 +11,13 @@ from torch import Tensor
 
 from torchmtl.data.arrays import as_float64, first_true, is_frame, is_sparse
 from torchmtl.data.names import find_columns
-from torchmtl.data.targets import count_rows
+from torchmtl.data.rows import count_rows
+from torchmtl.data.tables.record import NUMERIC, Conventions, Reading
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
+
+    from torchmtl.data.tables.parse import Parsed
 
 
 class Columns(NamedTuple):
@@ -38,7 +42,9 @@ class Schema:
         names: The name of each dense column.
         groups: For each dense column, the position in X of the column that it came from.
         ignored: The frame columns that are not used, each with the reason.
-        fields: For each frame column that is used, its `name`, its `kind` and what that kind needs. Empty for arrays.
+        record: For each frame column that is used, how it is read. Empty for arrays.
+        fields: For each of those, its `name`, its `position` in X, its `reading` and how it becomes features.
+        numeric: Whether each dense column is the value of a number, and not part of a date or a category.
     """
 
     def __init__(self, layout: str, width: int, fields: list[dict[str, Any]], ignored: dict[str, str]) -> None:
@@ -46,8 +52,11 @@ class Schema:
         self.fields, self.ignored = fields, ignored
         self.names = [name for field in fields for name in field["outputs"]]
         self.groups = [field["position"] for field in fields for _ in field["outputs"]]
+        self.record = {field["name"]: Reading(**field["reading"]) for field in fields}
+        self.numeric = [field["reading"]["kind"] in NUMERIC for field in fields for _ in field["outputs"]]
         if layout == "dense":
             self.names, self.groups = [f"x{position}" for position in range(width)], list(range(width))
+            self.numeric = [True] * width
 
     @classmethod
     def infer(cls, X: Any, *, keep_all: bool = False) -> Schema:
@@ -62,11 +71,12 @@ class Schema:
             return cls("sparse", _as_csr(X).shape[1], [], {})
         if not is_frame(X) and (matrix := _as_matrix(X)) is not None:
             return cls("dense", matrix.shape[1], [], {})
-        from torchmtl.data.frames import as_frame, infer_field
+        from torchmtl.data.features.frames import infer_field, parse_frame
 
-        found = {name: infer_field(column, keep_all=keep_all) for name, column in as_frame(X).items()}
-        fields = [field | {"position": at} for at, field in enumerate(found.values()) if isinstance(field, dict)]
+        parsed = parse_frame(X, keep_all=keep_all)
+        found = parsed.record
         ignored = {name: reason for name, reason in found.items() if isinstance(reason, str)}
+        fields = [infer_field(parsed, name) | {"position": at} for at, name in enumerate(found) if name not in ignored]
         if not fields:
             reasons = "".join(f" Column {name!r} is {reason}." for name, reason in ignored.items())
             raise ValueError(f"No column can serve as a feature.{reasons} Add or rename one.")
@@ -82,16 +92,43 @@ class Schema:
             return Columns(torch.empty(block.shape[0], 0, dtype=torch.float64, device=device), block)
         if self._layout == "dense":
             columns = Columns(self._numbers(X), None)
-        elif not is_frame(X) and all(field["kind"] == "number" for field in self.fields):
+        elif not is_frame(X) and all(reading.kind in NUMERIC for reading in self.record.values()):
             columns = Columns(self._numbers(X)[:, self.groups], None)
         else:
-            columns = self._encode_frame(X)
+            columns = self._encode_parsed(self.read(X))
         if columns.dense.isinf().any():
-            row, column = first_true(columns.dense.isinf())
             raise ValueError(
-                f"X is infinite at row {row}, column {self.names[column]!r}. Correct it, or use NaN for missing."
+                f"X is infinite at {self._place(columns.dense.isinf())}. Correct it, or use NaN for missing."
             )
         return columns
+
+    def encode_complete(self, X: Any, alternative: str) -> Columns:
+        """`encode`, for an estimator that takes no missing values. The `alternative` is one that does."""
+        columns = self.encode(X)
+        if columns.dense.isnan().any():
+            place = self._place(columns.dense.isnan())
+            raise ValueError(f"X has missing values, first at {place}. Fill them in, or use {alternative}, which does.")
+        return columns
+
+    def _place(self, marked: Tensor) -> str:
+        row, column = first_true(marked)
+        names = {field["position"]: field["name"] for field in self.fields}
+        return f"row {row}, column {names.get(self.groups[column], column)!r}"
+
+    def read(self, X: Any) -> Parsed:
+        """The columns of a frame, matched by name and read by the `record`; those of an array, by position."""
+        from torchmtl.data.features.frames import as_frame
+        from torchmtl.data.tables import parse
+
+        if isinstance(X, parse.Parsed):
+            return X
+        frame = as_frame(X)
+        if not is_frame(X):
+            self._require_width(frame.shape[1])
+            frame = frame.iloc[:, [field["position"] for field in self.fields]].set_axis(list(self.record), axis=1)
+        names = dict(zip(find_columns(self.record, list(frame), "X"), self.record, strict=True))
+        frame = frame.set_axis([names.get(name, name) for name in frame], axis=1)
+        return parse.read([parse.Table("X", frame)], self.record, Conventions())
 
     def state(self) -> dict[str, Any]:
         """Plain values from which `from_state` rebuilds the schema."""
@@ -118,26 +155,22 @@ class Schema:
         self._require_width(matrix.shape[1])
         return matrix
 
-    def _encode_frame(self, X: Any) -> Columns:
+    def _encode_parsed(self, parsed: Parsed) -> Columns:
         from scipy import sparse
 
-        from torchmtl.data.frames import as_frame, encode_field
-
-        frame = as_frame(X)
-        if is_frame(X):
-            names = find_columns([field["name"] for field in self.fields], list(frame.columns), "X")
-        else:
-            self._require_width(frame.shape[1])
-            names = [frame.columns[field["position"]] for field in self.fields]
-        dense, blocks, start = np.empty((len(frame), len(self.names))), [], 0
-        for name, field in zip(names, self.fields, strict=True):
-            block = encode_field(frame[name], field)
-            if field["outputs"]:
-                dense[:, start : start + block.shape[1]] = block
-                start += block.shape[1]
-            else:
+        dense, blocks, start = np.empty((len(parsed.frame), len(self.names))), [], 0
+        for name, encode in self._encoders.items():
+            if sparse.issparse(block := encode(parsed.frame[name])):
                 blocks.append(block)
+            else:
+                dense[:, start : (start := start + block.shape[1])] = block
         return Columns(torch.from_numpy(dense), sparse.hstack(blocks, format="csr") if blocks else None)
+
+    @cached_property
+    def _encoders(self) -> dict[str, Any]:
+        from torchmtl.data.features.frames import encoder
+
+        return {field["name"]: encoder(field) for field in self.fields}
 
 
 def _require_rows(X: Any) -> None:

@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor
 
-from torchmtl.data.groups import group_ids, named_groups
 from torchmtl.data.names import listing
 from torchmtl.kernels.covariance import Covariance, TaskMatrix, Term
 from torchmtl.kernels.inputs import dense_part
 from torchmtl.multitask.curves import fitted_curves
+from torchmtl.multitask.groups import given_groups, named_groups
 from torchmtl.multitask.holdout import FOLDS, Plan, Scaled
 from torchmtl.multitask.retuning import RETUNE_ROWS, retune
 from torchmtl.multitask.sample import Sample
@@ -72,7 +72,10 @@ def krr_report(model: MultiTaskKRR, groups: Any) -> Report:
     assert isinstance(posterior, MergedPosterior)
     problem, names = posterior.problem, list(range(model.num_tasks))
     points, ones = problem.points, torch.ones_like(problem.y)
-    plan = Plan.of(posterior, None if groups is None else group_ids(groups, len(problem)), model.solver)
+    ids = given_groups(groups, model._fitted_state.get("grouping", {}), len(problem))
+    if ids is None and groups is not None:
+        ids = named_groups(groups, model.posterior_.schema, dense_part(points.x))
+    plan = Plan.of(posterior, ids, model.solver)
     held_out = plan.fixed(Scaled(problem, ones), posterior)
     alone = replace(plan, solver="auto").fixed(Scaled(_unshared(problem), ones))
     weight = model._fitted_state["weight"]
@@ -81,7 +84,7 @@ def krr_report(model: MultiTaskKRR, groups: Any) -> Report:
         points.task,
         names,
         BoundsTable.of(problem, names),
-        method=_method(plan, "row" if groups is None else "group", ", at the kernel's present parameters"),
+        method=_method(plan, "row" if ids is None else "group", ", at the kernel's present parameters"),
         correlations=_correlations(_task_correlation(problem), names, points.task),
         notes=_notes(posterior, model.missing_labels_, names),
     )
@@ -91,10 +94,10 @@ def _groups(model: MultiTaskRegressor, groups: Any) -> tuple[Tensor | None, str]
     """The ids of the training rows' groups, and what to call a group."""
     fitted = model._fitted
     cells = len(fitted.labels) if model._fitted_state["wide"] else 1
-    if isinstance(groups, str):
-        return named_groups(groups, fitted.schema, dense_part(fitted.columns)), "group"
+    if (ids := given_groups(groups, model._fitted_state.get("grouping", {}), fitted.rows // cells)) is not None:
+        return ids[fitted.index.cpu() // cells], "group"
     if groups is not None:
-        return group_ids(groups, fitted.rows // cells)[fitted.index.cpu() // cells], "group"
+        return named_groups(groups, fitted.schema, dense_part(fitted.columns)), "group"
     inputs = equal_rows(fitted.solution.sample.points.x)
     if len(inputs.first) > 1 and (cells > 1 or _is_panel(fitted.solution.sample, len(inputs.first))):
         return inputs.of_row, "input"

@@ -72,8 +72,7 @@ def fitted_curves(model: MultiTaskRegressor, feature: str | int | None) -> Curve
 def _candidates(fitted: Fitted, feature: str | int | None) -> list[int]:
     """The dense columns that hold a numeric feature which varies, or the one that is asked for."""
     schema, varying = fitted.schema, set(fitted.scaler.source.tolist())
-    others = {field["position"] for field in schema.fields if field["kind"] != "number"}
-    columns = [column for column, at in enumerate(schema.groups) if at not in others and column in varying]
+    columns = [column for column, numeric in enumerate(schema.numeric) if numeric and column in varying]
     if feature is None:
         return columns
     named = {schema.names[column]: column for column in columns}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Literal, Self
 
@@ -10,13 +11,14 @@ import torch
 from gpytorch.kernels import Kernel
 from torch import Tensor
 
+from torchmtl.data.arguments import Arguments, resolve, task_labels
+from torchmtl.data.rows import Observed, as_vector, count_rows, every_task, long_form, observed
 from torchmtl.data.schema import Schema
-from torchmtl.data.targets import Observed, as_vector, observed
-from torchmtl.data.wide import every_task, long_form
 from torchmtl.estimator import Estimator, frozen, snapshot
 from torchmtl.kernels.covariance import Covariance, Points, summands
 from torchmtl.kernels.inputs import as_inputs, inputs_from_state, inputs_state
 from torchmtl.kernels.multitask import task_ids
+from torchmtl.multitask.groups import grouping
 from torchmtl.report import BoundsTable, Report, StabilityTable
 from torchmtl.solvers.choose import check_solver, restore, solution_state, solve
 from torchmtl.solvers.dense import DensePosterior
@@ -29,19 +31,21 @@ class Conditioned:
 
     posterior: Posterior
     schema: Schema
+    task_column: str | None = None
 
     def points(self, X: Any, task: Any) -> Points:
         problem = self.posterior.problem
         return _points(self.schema, X, task, problem.covariance.num_tasks, problem.y)
 
     def mean(self, X: Any, task: Any = None) -> Tensor:
-        return self._shaped(self.posterior.mean(self.points(X, task)), task)
+        return self._ask(self.posterior.mean, X, task)
 
     def variance(self, X: Any, task: Any = None) -> Tensor:
         """The Gaussian-process variance of the function, with the ridge read as the noise variance."""
-        return self._shaped(self.posterior.variance(self.points(X, task)), task)
+        return self._ask(self.posterior.variance, X, task)
 
-    def _shaped(self, values: Tensor, task: Any) -> Tensor:
+    def _ask(self, question: Callable[[Points], Tensor], X: Any, task: Any) -> Tensor:
+        values = question(self.points(X, task := task_labels(X, task, self.task_column)))
         return values.reshape(-1, self.posterior.problem.covariance.num_tasks) if task is None else values
 
     def leave_one_out(self) -> LeaveOneOut:
@@ -95,21 +99,28 @@ class MultiTaskKRR(Estimator[Conditioned]):
 
     @torch.inference_mode(False)
     @torch.no_grad()
-    def fit(self, X: Any, y: Any, task: Any = None, *, sample_weight: Any = None) -> Self:
+    def fit(self, X: Any, y: Any, task: Any = None, *, groups: Any = None, sample_weight: Any = None) -> Self:
         """Solve, and keep detached state. Rows whose label is NaN or whose weight is 0 are left out.
 
         Args:
-            X: Shape (n, d): a tensor, array, sparse matrix or frame.
+            X: Shape (n, d): a tensor, array, sparse matrix or frame. The other arguments may name a frame's columns.
             y: Shape (n,) or, without `task`, shape (n, T) with column t holding task t.
             task: Integer ids from 0 to T-1, shape (n,), or one id for all rows.
+            groups: The default for `report`, with a value for each row of X. It does not change the fit.
             sample_weight: Weight 2 is the same as repeating the row.
         """
         values = snapshot(copy.deepcopy(self.kernel).to(getattr(torch, self.dtype)))  # some kernels cannot mix two
-        schema, problem, rows = self._problem(frozen(self.kernel, values), X, y, task, sample_weight)
+        given = resolve(X, {"y": y, "task": task, "groups": groups, "sample_weight": sample_weight}, keep_all=True)
+        schema, problem, rows = self._problem(frozen(self.kernel, values), given)
+        grouped, cells = grouping(given, count_rows(X)), self.num_tasks if task is None else 1
+        if groups is not None:
+            grouped["ids"] = grouped["ids"][rows.index.cpu() // cells]
         posterior = solve(problem, self.solver, mean_only=True)
         state = {
             "kernel": values,
             "schema": schema.state(),
+            "task_column": given.columns.get("task"),
+            "grouping": grouped,
             "x": inputs_state(problem.points.x),
             "task": problem.points.task,
             "y": problem.y,
@@ -118,15 +129,16 @@ class MultiTaskKRR(Estimator[Conditioned]):
             "missing": rows.missing,
             "solution": solution_state(posterior),
         }
-        return self._store(state, Conditioned(posterior, schema))
+        return self._store(state, Conditioned(posterior, schema, given.columns.get("task")))
 
     def condition(self, X: Any, y: Any, task: Any = None, *, sample_weight: Any = None) -> Conditioned:
         """A dense posterior that is differentiable in the data, the kernel's parameters and a tensor ridge.
 
         The estimator is left as it was.
         """
-        schema, problem, _ = self._problem(self.kernel, X, y, task, sample_weight)
-        return Conditioned(DensePosterior(problem), schema)
+        given = resolve(X, {"y": y, "task": task, "sample_weight": sample_weight}, keep_all=True)
+        schema, problem, _ = self._problem(self.kernel, given)
+        return Conditioned(DensePosterior(problem), schema, given.columns.get("task"))
 
     def forward(self, X: Any, task: Any = None) -> Tensor:
         return self._fitted.mean(X, task)
@@ -176,7 +188,8 @@ class MultiTaskKRR(Estimator[Conditioned]):
         """How many rows were left out for having no label."""
         return self._fitted_state["missing"]
 
-    def _problem(self, kernel: Kernel, X: Any, y: Any, task: Any, weight: Any) -> tuple[Schema, Problem, Observed]:
+    def _problem(self, kernel: Kernel, given: Arguments) -> tuple[Schema, Problem, Observed]:
+        X, (y, task, weight) = given.X, (given.values[name] for name in ("y", "task", "sample_weight"))
         like = self._anchor.to(getattr(torch, self.dtype))
         schema = Schema.infer(X, keep_all=True)
         points = _points(schema, X, task, self.num_tasks, like)
@@ -196,7 +209,9 @@ class MultiTaskKRR(Estimator[Conditioned]):
     def _build(self, state: dict[str, Any]) -> Conditioned:
         covariance = Covariance.of(frozen(self.kernel, state["kernel"]), state["y"].dtype)
         problem = Problem(covariance, Points(inputs_from_state(state["x"]), state["task"]), state["y"], state["noise"])
-        return Conditioned(restore(problem, state["solution"]), Schema.from_state(state["schema"]))
+        return Conditioned(
+            restore(problem, state["solution"]), Schema.from_state(state["schema"]), state.get("task_column")
+        )
 
 
 def _unstack(Y: Any, weight: Any, rows: int, num_tasks: int) -> tuple[Tensor, Tensor | None]:
@@ -209,9 +224,7 @@ def _unstack(Y: Any, weight: Any, rows: int, num_tasks: int) -> tuple[Tensor, Te
 
 
 def _points(schema: Schema, X: Any, task: Any, num_tasks: int, like: Tensor) -> Points:
-    dense, sparse = schema.encode(X)
-    if dense.isnan().any():
-        raise ValueError("X has missing values. Fill them in, or use MultiTaskRegressor, which does.")
+    dense, sparse = schema.encode_complete(X, "MultiTaskRegressor")
     if task is None:
         row, ids = every_task(len(dense), num_tasks, like.device)
         return Points(as_inputs(dense.to(like), sparse)[row], ids)

@@ -10,11 +10,11 @@ import torch
 from gpytorch.kernels import Kernel
 from torch import Tensor, nn
 
+from torchmtl.data.arguments import resolve, task_labels
+from torchmtl.data.features.scaling import FeatureScaler
 from torchmtl.data.labels import Labels
-from torchmtl.data.scaling import FeatureScaler
+from torchmtl.data.rows import count_rows, every_task, long_form, observed
 from torchmtl.data.schema import Columns, Schema
-from torchmtl.data.targets import count_rows, observed
-from torchmtl.data.wide import every_task, long_form
 from torchmtl.estimator import Estimator
 from torchmtl.kernels.covariance import Points
 from torchmtl.kernels.inputs import Inputs, as_inputs, dense_part, inputs_from_state, inputs_state
@@ -25,6 +25,7 @@ from torchmtl.multitask import fitting
 from torchmtl.multitask.assessment import regressor_report
 from torchmtl.multitask.calibration import Calibration
 from torchmtl.multitask.fitting import Solution
+from torchmtl.multitask.groups import grouping
 from torchmtl.multitask.sample import Sample
 from torchmtl.multitask.tuning import Tuner
 from torchmtl.report import BoundsTable, Report, StabilityTable
@@ -108,6 +109,7 @@ class MultiTaskRegressor(Estimator[Fitted]):
         y: Any,
         task: Any = None,
         *,
+        groups: Any = None,
         sample_weight: Any = None,
         logger: Logger | str | os.PathLike[str] | None = None,
         fabric: Fabric | None = None,
@@ -115,9 +117,11 @@ class MultiTaskRegressor(Estimator[Fitted]):
         """Tune and solve. Rows whose label is NaN or whose weight is 0 are left out.
 
         Args:
-            X: A tensor, array, sparse matrix, or pandas or polars frame. Missing values are allowed.
+            X: A tensor, array, sparse matrix, or pandas or polars frame. Missing values are allowed. With a frame, the
+                next four may name columns, which are then not features.
             y: Shape (n,); or, without `task`, shape (n, T) with a column per task.
             task: A string or integer label per row. Without it, a y of shape (n,) is a single task.
+            groups: The default for `report`. It does not change the fit.
             sample_weight: Each row's precision, relative to the others. Weight 2 is the same as repeating the row.
             logger: A folder for TensorBoard events, or a Lightning logger. By default nothing is written.
             fabric: A launched Fabric, whose ranks each pass all the rows and then share a large solve.
@@ -125,7 +129,10 @@ class MultiTaskRegressor(Estimator[Fitted]):
         from torchmtl.training.distributed import join
         from torchmtl.training.driver import as_logger
 
-        count, wide = count_rows(X), task is None and _is_wide(y)
+        count, given = count_rows(X), {"y": y, "task": task, "groups": groups, "sample_weight": sample_weight}
+        arguments = resolve(X, given, keep_all=self.keep_columns)
+        X, (y, task, _, sample_weight) = arguments.X, arguments.values.values()
+        wide, grouped = task is None and _is_wide(y), grouping(arguments, count)
         schema = Schema.infer(X, keep_all=self.keep_columns)
         if wide:
             row, ids, y, sample_weight, labels = long_form(y, count, sample_weight)
@@ -153,6 +160,8 @@ class MultiTaskRegressor(Estimator[Fitted]):
             "schema": schema.state(),
             "labels": labels.names,
             "wide": wide,
+            "task_column": arguments.columns.get("task"),
+            "grouping": grouped,
             "scaler": scaler.state(),
             "x": inputs_state(raw),
             "task": sample.points.task,
@@ -176,8 +185,8 @@ class MultiTaskRegressor(Estimator[Fitted]):
     def predict(self, X: Any, task: Any = None) -> Tensor:
         """Predictions in y's units, shape (n,), differentiable in a tensor `X`.
 
-        `task` is a label per row or one for all. Without it, a model of several tasks, or of a wide y, gives shape
-        (n, T) in the order of `tasks_`.
+        `task` is a label per row, one for all, or the name of a column; by default the column that `fit` was told.
+        Without any, a model of several tasks, or of a wide y, gives shape (n, T) in the order of `tasks_`.
         """
         return self(X, task)
 
@@ -233,6 +242,11 @@ class MultiTaskRegressor(Estimator[Fitted]):
         return dict(self._fitted.schema.ignored)
 
     @property
+    def schema_(self) -> Schema:
+        """How each column is read and encoded."""
+        return self._fitted.schema
+
+    @property
     def outliers_(self) -> Tensor:
         """The positions of the rows (for a wide y, of its cells) that were down-weighted as gross errors."""
         return self._fitted.index[self._fitted.solution.trust < 1]
@@ -256,6 +270,7 @@ class MultiTaskRegressor(Estimator[Fitted]):
     def _query(self, X: Any, task: Any) -> tuple[Points, tuple[int, ...]]:
         """The points that a prediction asks about, and the shape of its answer."""
         fitted = self._fitted
+        task = task_labels(X, task, self._fitted_state.get("task_column"), fitted.labels.names)
         x, tasks = fitted.inputs(X), len(fitted.labels)
         if task is not None:
             ids = fitted.labels.encode(task, len(x), unknown=self.unknown_task)

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor, nn
 
-from torchmtl.data.scaling import task_scales
 from torchmtl.kernels.covariance import Points
 from torchmtl.kernels.inputs import SparseRows, dense_part
 from torchmtl.multitask.evidence import DefaultEvidence, Evidence
@@ -18,6 +17,7 @@ from torchmtl.multitask.model import Model, Tuned
 from torchmtl.multitask.outsiders import with_outsiders
 from torchmtl.multitask.refining import LocalRefiner
 from torchmtl.multitask.sample import Block, Sample
+from torchmtl.multitask.scales import task_scales
 from torchmtl.multitask.search import Search
 from torchmtl.multitask.subsample import tuning_blocks
 from torchmtl.solvers.choose import exact_rows

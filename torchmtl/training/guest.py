@@ -41,7 +41,7 @@ class _KeepSigterm(Callback):
     def __init__(self) -> None:
         self.handler = signal.getsignal(signal.SIGTERM)
 
-    def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         _restore(signal.SIGTERM, self.handler)
 
     on_test_start = on_train_start

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor
 
-from torchmtl.data.groups import group_ids, named_groups
 from torchmtl.kernels.inputs import SparseRows, dense_part
 from torchmtl.multitask.curves import _candidates
+from torchmtl.multitask.groups import given_groups, named_groups
 from torchmtl.multitask.holdout import Plan, Scaled
 from torchmtl.multitask.model import Tuned
 from torchmtl.multitask.regressor import MultiTaskRegressor
@@ -72,14 +72,14 @@ def _judged(report: Report, log_odds: float) -> Report:
 
 def _groups(model: TransferRegressor, groups: Any) -> Tensor | None:
     """An id for each distinct row."""
-    if groups is None:
-        return None
     (sources, target), state = model._fitted, model._fitted_state
-    if isinstance(groups, str):
+    if (given := given_groups(groups, state.get("grouping", {}), state["rows"])) is not None:
+        given = given.to(model.device)[state["index"]]
+        ids = given.new_zeros(len(target.rows)).scatter_reduce(0, state["place"], given, "amax")
+    elif groups is not None:
         ids = named_groups(groups, sources.schema, dense_part(target.view.x)).to(model.device)
     else:
-        given = group_ids(groups, state["rows"]).to(model.device)[state["index"]]
-        ids = given.new_zeros(len(target.rows)).scatter_reduce(0, state["place"], given, "amax")
+        return None
     names, ids = ids.unique(return_inverse=True)
     if len(names) < 2:
         raise ValueError("groups has the same value on every labelled target row. At least two groups are needed.")

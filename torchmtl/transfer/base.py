@@ -8,12 +8,13 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self, TypeAlias
 import torch
 from torch import Tensor
 
+from torchmtl.data.arguments import resolve
 from torchmtl.data.labels import Labels
+from torchmtl.data.rows import as_vector, count_rows, observed
 from torchmtl.data.schema import Schema
-from torchmtl.data.targets import as_vector, count_rows, observed
 from torchmtl.estimator import Estimator
 from torchmtl.kernels.inputs import Inputs, as_inputs
-from torchmtl.transfer.domains import Domains, Sample, blaming, has_labels, stack, target_rows
+from torchmtl.transfer.domains import Domains, Sample, blaming, has_labels, source_arguments, stack, target_rows
 
 if TYPE_CHECKING:
     from lightning.pytorch.loggers import Logger
@@ -96,9 +97,7 @@ class Transfer(Estimator[Fitted]):
         return Fitted(Schema.from_state(state["schema"]), self._function(state["learned"]))
 
     def _encode(self, schema: Schema, X: Any) -> Inputs:
-        dense, sparse = schema.encode(X)
-        if dense.isnan().any():
-            raise ValueError("X has missing values. Fill them in, or use TransferRegressor, which does.")
+        dense, sparse = schema.encode_complete(X, "TransferRegressor")
         return as_inputs(dense.to(self.device), sparse)
 
     @torch.inference_mode(False)
@@ -114,6 +113,12 @@ class Transfer(Estimator[Fitted]):
         sample_weight: Any = None,
         source_sample_weight: Any = None,
     ) -> tuple[Schema, Domains]:
+        X_source, y_source, source, source_sample_weight = source_arguments(
+            X_source, y_source, source, source_sample_weight, keep_all=True, unwanted=[y_target, sample_weight]
+        )
+        with blaming("target"):
+            X_target, values, *_ = resolve(X_target, {"y": y_target, "sample_weight": sample_weight})
+            y_target, sample_weight = values.values()
         with blaming("source"):
             schema = Schema.infer(X_source, keep_all=True)
             x = self._encode(schema, X_source)

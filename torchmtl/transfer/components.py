@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from torchmtl.data.scaling import FeatureScaler
+from torchmtl.data.features.scaling import FeatureScaler
 from torchmtl.kernels.inputs import Inputs, SparseRows, as_inputs, dense_part
 from torchmtl.transfer.domains import Sample, as_columns, stack
 from torchmtl.transfer.similarity import unlabelled

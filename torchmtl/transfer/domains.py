@@ -10,8 +10,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from torchmtl.data.arguments import resolve
+from torchmtl.data.rows import Observed, as_vector, count_rows, observed
 from torchmtl.data.schema import Columns
-from torchmtl.data.targets import Observed, as_vector, count_rows, observed
 from torchmtl.kernels.inputs import Inputs, SparseRows, as_inputs, dense_part
 from torchmtl.solvers.merge import equal_rows
 
@@ -113,6 +114,14 @@ def has_labels(X: Any, y: Any) -> bool:
     if X is None or y is None or not count_rows(X):
         return False
     return not as_vector(y, count_rows(X), "y").isnan().all()
+
+
+def source_arguments(X: Any, y: Any, source: Any, weight: Any, **options: Any) -> list[Any]:
+    """The same four, with a frame read and the columns that they name looked up. `options` are those of `resolve`."""
+    with blaming("source"):
+        count_rows(X)
+        arguments = resolve(X, {"y": y, "task": source, "sample_weight": weight}, **options)
+    return [arguments.X, *arguments.values.values()]
 
 
 def target_rows(X: Any, y: Any, sample_weight: Any, method: str) -> Observed:

@@ -8,21 +8,34 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 import torch
 from torch import Tensor
 
-from torchmtl.data.targets import count_rows, take
+from torchmtl.data.arguments import resolve
+from torchmtl.data.rows import Observed, count_rows, take
+from torchmtl.data.schema import Schema
 from torchmtl.estimator import Estimator, NotFittedError
+from torchmtl.multitask.groups import grouping
 from torchmtl.multitask.regressor import MultiTaskRegressor
 from torchmtl.risk.intervals import check_coverage, interval_multiplier, std_multiplier
 from torchmtl.solvers.choose import check_solver
 from torchmtl.transfer.base import open_logger
 from torchmtl.transfer.components import Scaling
-from torchmtl.transfer.domains import Sample, blaming, target_rows, thinned
+from torchmtl.transfer.domains import Sample, blaming, source_arguments, target_rows, thinned
 from torchmtl.transfer.evidence import Evidence
 from torchmtl.transfer.outliers import trust
 from torchmtl.transfer.sources import REFERENCE_ROWS, ForeignSource, OurSources, encode
 from torchmtl.transfer.target import Target
+from torchmtl.transfer.view import View
 
 if TYPE_CHECKING:
     from torchmtl.report import Report
+
+
+class Labelled(NamedTuple):
+    """The target's arguments, checked: its features, its usable rows, its groups, and the columns that were named."""
+
+    X: Any
+    seen: Observed
+    grouping: dict[str, Any]
+    named: list[str]
 
 
 class Fitted(NamedTuple):
@@ -68,6 +81,7 @@ class TransferRegressor(Estimator[Fitted]):
         source: Any = None,
         X_unlabelled: Any = None,
         *,
+        groups: Any = None,
         sample_weight: Any = None,
         source_sample_weight: Any = None,
         logger: Any = None,
@@ -76,12 +90,14 @@ class TransferRegressor(Estimator[Fitted]):
         """Fit the sources, then the target. Rows whose label is NaN or whose weight is 0 are left out.
 
         Args:
-            X_source: A tensor, array, sparse matrix, or pandas or polars frame. Missing values are allowed.
+            X_source: A tensor, array, sparse matrix, or pandas or polars frame. Missing values are allowed. With
+                frames, the labels, `source`, `groups` and the weights may name columns, which are then not features.
             y_source: Shape (m,).
             X_target: With the same columns.
             y_target: Shape (n,), with at least one label.
             source: A string or integer name for each source row, if there are several sources.
             X_unlabelled: Further target inputs. They only steady the scaling of the features.
+            groups: Of the target rows: the default for `report`. It does not change the fit.
             sample_weight: Each target row's precision, relative to the others. Weight 2 is the same as repeating it.
             source_sample_weight: The same for the source rows.
             logger: A folder for TensorBoard events, or a Lightning logger. By default nothing is written.
@@ -89,31 +105,51 @@ class TransferRegressor(Estimator[Fitted]):
         """
         if self.source_model is not None:
             raise ValueError("This TransferRegressor has a source_model, so it takes no source rows. Call fit_target.")
-        target_rows(X_target, y_target, sample_weight, type(self).__name__)  # before the costly part
+        target = self._target(X_target, y_target, groups, sample_weight)  # before the costly part
+        X_source, y_source, source, source_sample_weight = source_arguments(
+            X_source,
+            y_source,
+            source,
+            source_sample_weight,
+            keep_all=self.keep_columns,
+            unwanted=[y_target, groups, sample_weight],
+        )
         logger = open_logger(logger)
         with blaming("source"):
             sources = OurSources.fit(self._template(), X_source, y_source, source, source_sample_weight, logger, fabric)
-        return self._fit_target(sources, X_target, y_target, X_unlabelled, sample_weight, logger)
+        return self._fit_target(sources, target, X_unlabelled, logger)
 
     @torch.inference_mode(False)
     @torch.no_grad()
     def fit_target(
-        self, X: Any, y: Any, X_unlabelled: Any = None, *, sample_weight: Any = None, logger: Any = None
+        self,
+        X: Any,
+        y: Any,
+        X_unlabelled: Any = None,
+        *,
+        groups: Any = None,
+        sample_weight: Any = None,
+        logger: Any = None,
     ) -> Self:
         """Replace the target, and keep the fitted sources or `source_model`. The arguments are as in `fit`."""
+        target = self._target(X, y, groups, sample_weight)
         sources, given = self._fitted.sources if self.is_fitted else None, self.source_model
         if isinstance(given, MultiTaskRegressor):
             sources = sources if isinstance(sources, OurSources) and sources.holds(given) else OurSources.adopt(given)
         elif given is not None:
-            sources = ForeignSource.adopt(given, X, self.device)
+            sources = ForeignSource.adopt(given, target.X, self.device)
         if sources is None:
             raise NotFittedError("There is no source yet. Call fit first, or pass source_model= to the constructor.")
-        return self._fit_target(sources, X, y, X_unlabelled, sample_weight, open_logger(logger))
+        return self._fit_target(sources, target, X_unlabelled, open_logger(logger))
 
-    def _fit_target(
-        self, sources: OurSources | ForeignSource, X: Any, y: Any, X_unlabelled: Any, weight: Any, logger: Any
-    ) -> Self:
-        seen, count = target_rows(X, y, weight, type(self).__name__), count_rows(X)
+    def _target(self, X: Any, y: Any, groups: Any, weight: Any) -> Labelled:
+        with blaming("target"):
+            given = resolve(X, {"y": y, "groups": groups, "sample_weight": weight})
+        seen = target_rows(given.X, given.values["y"], given.values["sample_weight"], type(self).__name__)
+        return Labelled(given.X, seen, grouping(given, count_rows(X)), list(given.columns.values()))
+
+    def _fit_target(self, sources: OurSources | ForeignSource, given: Labelled, X_unlabelled: Any, logger: Any) -> Self:
+        X, seen, count = given.X, given.seen, count_rows(given.X)
         with blaming("target"):
             view = sources.view(X if len(seen.index) == count else take(X, seen.index))
         rows, place = Sample(view.x, seen.y.to(self.device), seen.weight.to(self.device)).merged()
@@ -135,6 +171,8 @@ class TransferRegressor(Estimator[Fitted]):
             "place": place,
             "trust": trusted,
             "rows": count,
+            "grouping": given.grouping,
+            "named": given.named,
             "missing": seen.missing,
         }
         if logger is not None:
@@ -144,8 +182,7 @@ class TransferRegressor(Estimator[Fitted]):
         return self._store(state, Fitted(sources, target))
 
     def forward(self, X: Any) -> Tensor:
-        sources, target = self._fitted
-        return target.mean(sources.view(X))
+        return self._fitted.target.mean(self._view(X))
 
     def predict(self, X: Any) -> Tensor:
         """Predictions in the target's units, shape (n,), differentiable in a tensor `X`."""
@@ -153,13 +190,12 @@ class TransferRegressor(Estimator[Fitted]):
 
     def predict_std(self, X: Any) -> Tensor:
         """The standard deviation of a new label about its prediction, calibrated on held-out residuals."""
-        sources, target = self._fitted
-        return std_multiplier(target.scores) * target.variance(sources.view(X)).sqrt()
+        target = self._fitted.target
+        return std_multiplier(target.scores) * target.variance(self._view(X)).sqrt()
 
     def predict_interval(self, X: Any, coverage: float = 0.9) -> tuple[Tensor, Tensor]:
         """(lower, upper), which hold a new label with probability `coverage`. They widen away from the labels."""
-        (sources, target), coverage = self._fitted, check_coverage(coverage)
-        view = sources.view(X)
+        target, coverage, view = self._fitted.target, check_coverage(coverage), self._view(X)
         mean, reach = target.mean(view), interval_multiplier(target.scores, coverage) * target.variance(view).sqrt()
         return mean - reach, mean + reach
 
@@ -198,6 +234,15 @@ class TransferRegressor(Estimator[Fitted]):
     def ignored_columns_(self) -> dict[str, str]:
         """The columns of a frame that are not used, each with the reason."""
         return dict(self._fitted.sources.schema.ignored)
+
+    @property
+    def schema_(self) -> Schema:
+        """How each column is read and encoded."""
+        return self._fitted.sources.schema
+
+    def _view(self, X: Any) -> View:
+        """A source of the user's is shown the columns that it saw in the fit."""
+        return self._fitted.sources.view(resolve(X, {}, unwanted=self._fitted_state.get("named", ())).X)
 
     def _template(self) -> MultiTaskRegressor:
         given = isinstance(self.source_model, MultiTaskRegressor)

@@ -11,7 +11,7 @@ import torch
 from gpytorch.kernels import Kernel
 from torch import Tensor
 
-from torchmtl.data.scaling import FeatureScaler
+from torchmtl.data.features.scaling import FeatureScaler
 from torchmtl.estimator import frozen, snapshot
 from torchmtl.kernels import blend
 from torchmtl.kernels.inputs import Inputs, SparseRows, as_inputs, dense_part

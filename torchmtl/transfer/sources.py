@@ -11,8 +11,8 @@ from torch import Tensor, nn
 
 from torchmtl.data.arrays import as_float64
 from torchmtl.data.labels import Labels
+from torchmtl.data.rows import count_rows, observed, take
 from torchmtl.data.schema import Schema
-from torchmtl.data.targets import count_rows, observed, take
 from torchmtl.estimator import Estimator, frozen, snapshot
 from torchmtl.kernels.blend import BlendKernel
 from torchmtl.kernels.covariance import Covariance, TaskMatrix, Term
@@ -181,7 +181,7 @@ class ForeignSource:
         return View(x, predictions.reshape(len(x), -1), [], predictions.new_zeros(len(x), 0))
 
     def _numbers(self, X: Any, x: Inputs) -> Tensor:
-        if not isinstance(x, Tensor) or self.schema.ignored or any(f["kind"] != "number" for f in self.schema.fields):
+        if not isinstance(x, Tensor) or self.schema.ignored or not all(self.schema.numeric):
             if isinstance(X, Tensor):
                 return X
             raise ValueError(

@@ -3,19 +3,24 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Sequence
+from dataclasses import replace
+from datetime import datetime
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from torchmtl.data.cells import Conventions
 from torchmtl.data.datasets.rows import TaskRows
+from torchmtl.data.labels import Labels
 from torchmtl.data.names import listing
-from torchmtl.data.reading import place, respell, to_frame
-from torchmtl.data.tables import Table, read_table
-from torchmtl.data.text import BagOfWords, inverse_frequency, tf_idf
+from torchmtl.data.tables import parse
+from torchmtl.data.tables.cells import Table
+from torchmtl.data.tables.header import read_table
+from torchmtl.data.tables.record import Conventions
+from torchmtl.data.text import BagOfWords
 
 PAPERS_TERMS = 100_395
 
@@ -42,6 +47,8 @@ def load_posts(
         max_terms: How many of the texts' commonest words and word pairs to keep.
         day_first: Whether 01/02/2013 is in February, if no date in a table settles it.
     """
+    from sklearn.feature_extraction.text import TfidfTransformer
+
     if len(columns) != 4:
         raise ValueError(f"columns must name the city, the day, the text and the index; got {listing(columns)}.")
     city, day, text, index = columns
@@ -49,43 +56,54 @@ def load_posts(
     labels = _labels(_table(aqi, "aqi", [city, day, index]), city, day, index, conventions)
     keys = _keys(table, city, day, conventions)
     labelled = labels.index.unique(0)
-    keys[city] = keys[city].map(respell(keys[city].unique(), labelled))
+    cities = Labels(labelled)
+    keys[city] = keys[city].map(
+        {c: labelled[at] if (at := cities.find(c)) is not None else c for c in keys[city].unique()}
+    )
     row, found = pd.MultiIndex.from_frame(keys).factorize(sort=True)
     y = labels.reindex(found).to_numpy()
     _refuse_unmatched(set(keys[city]), set(labelled), y)
     if counts is None:
-        texts = table.column(text).groupby(row).agg("\n".join).tolist()
+        texts = table.column(text).astype("string").fillna("").groupby(row).agg("\n".join).tolist()
         X = BagOfWords.infer(texts, max_terms=max_terms).encode(texts)
     else:
         totals = sparse.csr_array((np.ones(len(row)), (row, np.arange(len(row))))) @ _counts(counts, len(row))
-        X = tf_idf(totals, inverse_frequency((totals > 0).sum(axis=0), len(found)))
+        X = sparse.csr_array(TfidfTransformer(sublinear_tf=True).fit_transform(totals))
     return TaskRows(X, y, found.get_level_values(0).to_numpy(str), found.get_level_values(1).to_numpy())
 
 
 def _table(given: Any, name: str, expect: list[str]) -> Table:
     if isinstance(given, pd.DataFrame):
-        cells = given.astype(object).where(given.notna(), "").map(str).rename(columns=str)
-        return Table(name, cells.reset_index(drop=True), ",")
+        return Table(name, given.rename(columns=str))
     return given if isinstance(given, Table) else read_table(given, expect=expect)
 
 
 def _keys(table: Table, city: str, day: str, conventions: Conventions) -> pd.DataFrame:
-    days = table.column(day).str.replace(r"[Tt, ]+\d\d?:\d\d.*", "", regex=True)
-    kind = "number" if days.str.fullmatch(r"\s*(\d{1,4}(\.0)?)?\s*").all() else "date"
-    both = Table(table.origin, pd.DataFrame({city: table.column(city), day: days}), table.separator)
-    keys = to_frame([both], {city: "labels", day: kind}, conventions)
-    for _, column in keys.items():
+    days = table.column(day).astype(object).map(_without_time)
+    both = [replace(table, cells=pd.DataFrame({city: table.column(city), day: days}))]
+    parsed = parse.infer(both, {city: "labels", day: "groups"}, conventions, keep_all=True)
+    for name, column in parsed.frame.items():
         if column.isna().any():
-            raise ValueError(f"{place(column, column.isna())} is empty. Fill it in, or delete the row.")
-    return keys.assign(**{day: keys[day].dt.normalize()}) if kind == "date" else keys
+            raise parse.error_at(both, str(name), column.isna(), "is empty. Fill it in, or delete the row")
+    keys, kind = parsed.frame.astype({city: object}), getattr(parsed.record[day], "kind", None)
+    if kind not in ("number", "date"):
+        raise parse.error_at(both, day, keys[day].notna(), "is not a date or a whole number")
+    return keys.assign(**{day: pd.to_datetime(keys[day] // 1, unit="D")}) if kind == "date" else keys
+
+
+def _without_time(day: Any) -> Any:
+    if isinstance(day, datetime) and day is not pd.NaT:
+        return day.date()
+    return re.sub(r"[Tt, ]+\d\d?:\d\d.*", "", day) if isinstance(day, str) else day
 
 
 def _labels(table: Table, city: str, day: str, index: str, conventions: Conventions) -> pd.Series:
-    keys, values = _keys(table, city, day, conventions), to_frame([table], {index: "number"}, conventions)[index]
+    keys = _keys(table, city, day, conventions)
+    values = parse.infer([table], {index: "number"}, Conventions(missing=[""]), keep_all=True).frame[index]
     if (impossible := (values < 0) | (values >= 999)).any():
-        raise ValueError(f"{place(values, impossible)}: {values[impossible].iloc[0]:g} is no AQI. Leave it empty.")
+        raise parse.error_at([table], index, impossible, "is no AQI. Leave it empty")
     if (repeated := keys.duplicated()).any():
-        raise ValueError(f"{place(values, repeated)} is the second for its city and day. Give one AQI for each.")
+        raise parse.error_at([table], index, repeated, "is the second for its city and day. Give one AQI for each")
     return values.set_axis(pd.MultiIndex.from_frame(keys))
 
 

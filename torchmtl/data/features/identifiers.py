@@ -7,8 +7,10 @@ is set aside only when its name says so too.
 from __future__ import annotations
 
 import re
+from typing import Any
 
 import numpy as np
+import pandas as pd
 
 _NUMBER = r"(no|nr|num|number|index|idx|key|#)"
 _THING = (
@@ -30,10 +32,16 @@ def is_named_identifier(name: str) -> bool:
     return bool(_IDENTIFIER.fullmatch(_words(name)))
 
 
-def why_not_a_feature(name: str, values: np.ndarray) -> str | None:
-    """The reason to ignore a column of numbers, if there is one."""
+def why_not_a_feature(name: str, kind: str, values: Any, *, keep: bool) -> str | None:
+    """The reason to ignore a column that has been read, if there is one. With `keep`, only being empty is one."""
+    if (empty := pd.isna(values[0]) and pd.isna(values).all()) or keep:
+        return "empty" if empty else None
+    if kind in ("category", "text") and is_named_identifier(name):
+        return "an identifier"
+    if kind == "category" and len(values.categories) >= max(10, 0.9 * np.count_nonzero(values.codes >= 0)):
+        return "an identifier: nearly every row has its own value"
     named_row_number = _ROW_NUMBER.fullmatch(_words(name))
-    if not (named_row_number or is_named_identifier(name)):
+    if kind not in ("number", "boolean") or not (named_row_number or is_named_identifier(name)):
         return None
     values = values[~np.isnan(values)]
     if (values != values.round()).any():

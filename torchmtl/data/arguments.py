@@ -1,0 +1,112 @@
+"""The arguments that go with X, a value per row. With a frame, they may name its columns."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from typing import Any, NamedTuple
+
+import numpy as np
+from torch import Tensor
+
+from torchmtl.data.arrays import as_array, comes_from, is_frame
+from torchmtl.data.names import find_columns, simplified
+from torchmtl.data.tables.record import Conventions
+
+_NUMBERS = ("y", "sample_weight")
+
+
+class Arguments(NamedTuple):
+    """X without the columns that were named; each argument's values, and any column it named; X's `row_order`."""
+
+    X: Any
+    values: dict[str, Any]
+    columns: dict[str, str]
+    order: list[int] | None
+
+
+def resolve(
+    X: Any, given: dict[str, Any], *, keep_all: bool | None = None, unwanted: Collection[Any] = ()
+) -> Arguments:
+    """Look up the arguments that name columns, and check that pandas objects are in the same order.
+
+    Args:
+        given: By name. "y" and "sample_weight" are read as numbers. Where "task" names no column, it is one label.
+        keep_all: If given, a frame's features are read too, as `Schema.infer` would, with the rest of each row in view.
+        unwanted: Other arguments, whose columns X may have.
+    """
+    require_aligned(orders := {name: row_order(value) for name, value in {"X": X if given else None, **given}.items()})
+    if not is_frame(X) or comes_from(X, "torchmtl") or not (given or unwanted):
+        return Arguments(X, given, {}, orders["X"])
+    import narwhals as nw
+
+    from torchmtl.data.features.frames import as_frame
+    from torchmtl.data.tables.parse import Table, infer
+
+    frame, y = as_frame(X), given.get("y")
+    named = {role: name for role, name in given.items() if isinstance(name, str)}
+    if "y" not in named and not has_column(X, named.get("task")):
+        named.pop("task", None)
+    named = {role: find_columns([name], list(frame), "X")[0] for role, name in named.items()}
+    numbers = [name for role, name in named.items() if role in _NUMBERS]
+    wide = find_columns(y, list(frame), "X") if isinstance(y, list) and y and isinstance(y[0], str) else []
+    if len(set(taken := [*wide, *(name for role, name in named.items() if role != "groups")])) < len(taken):
+        raise ValueError(f"{' and '.join(named)} must name different columns.")
+    dropped = {*named.values(), *wide, *(find_columns([n], list(frame), "X")[0] for n in unwanted if has_column(X, n))}
+    features = [name for name in frame if name not in dropped]
+    roles = dict.fromkeys(features if keep_all is not None else (), "feature") | dict.fromkeys(numbers + wide, "number")
+    # Totals are told by their task's label and by their sums, so those are put beside the features.
+    beside = {
+        role: given[role] for role in {"task", "y"} & given.keys() - set(frame) if not isinstance(given[role], Tensor)
+    }
+    beside = {role: as_array(values, role) for role, values in beside.items()}
+    whole = frame.assign(**{role: values for role, values in beside.items() if values.shape == (len(frame),)})
+    parsed = infer([Table("X", whole)], roles, Conventions(), keep_all=bool(keep_all)) if roles else None
+    values = given | {role: frame[name] for role, name in named.items()}
+    if parsed is not None:
+        read = parsed.frame.set_axis(frame.index)
+        values |= {role: read[name] for role, name in named.items() if role in _NUMBERS}
+        values |= {"y": read[wide]} if wide else {}
+    if parsed is not None and keep_all is not None:
+        X = parsed.only(features)
+    elif dropped:
+        X = nw.from_native(X)[:, [at for at, name in enumerate(frame) if name not in dropped]].to_native()
+    return Arguments(X, values, named, orders["X"])
+
+
+def task_labels(X: Any, task: Any, column: str | None = None, known: Collection[Any] = ()) -> Any:
+    """The tasks of rows to predict: `task`, or the column that it names, or without it the fit's task `column`."""
+    task = column if task is None and has_column(X, column) else task
+    if isinstance(task, str) and task not in known and (task == column or has_column(X, task)):
+        from torchmtl.data.features.frames import as_frame
+
+        frame = as_frame(X)
+        return frame[find_columns([task], list(frame), "X")[0]]
+    require_aligned({"X": row_order(X), "task": row_order(task)} if hasattr(task, "iloc") else {})
+    return task
+
+
+def has_column(X: Any, name: Any) -> bool:
+    """Whether `name` names a column of a frame, up to letter case and spacing."""
+    columns = getattr(X, "column_names" if comes_from(X, "pyarrow") else "columns", ())
+    return isinstance(name, str) and simplified(name) in map(simplified, columns)
+
+
+def row_order(values: Any) -> list[int] | None:
+    """For a pandas frame or series, a digest of the labels in its index, and one of their order."""
+    if not (comes_from(values, "pandas") and hasattr(values, "iloc")):
+        return None
+    from pandas.util import hash_pandas_object
+
+    hashes = hash_pandas_object(values.index).to_numpy() >> np.uint64(1)
+    return [int(hashes.sum()) >> 1, int((hashes * np.arange(len(hashes), dtype=np.uint64)).sum()) >> 1]
+
+
+def require_aligned(orders: dict[str, list[int] | None]) -> None:
+    """Raise if two of these `row_order`s have the same labels in different orders."""
+    first: dict[int, tuple[str, int]] = {}
+    for name, order in orders.items():
+        if order is not None and (other := first.setdefault(order[0], (name, order[1])))[1] != order[1]:
+            raise ValueError(
+                f"The index of {name} has the labels of {other[0]}'s in another order, and rows are paired by "
+                f"position. Align them with .loc or, if the positions are right, pass {name}.to_numpy()."
+            )
