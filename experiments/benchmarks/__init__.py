@@ -1,1 +1,1 @@
-"""Benchmarks beside the peers. Run them with `python -m experiments.benchmarks FOLDER`."""
+"""Benchmarks beside the peers. `python -m experiments.benchmarks --help` lists them."""

@@ -1,38 +1,32 @@
-"""Print how honest the intervals and reports are on the reference cases, beside split-conformal intervals.
+"""Print how honest the intervals and reports are on the fixed splits, beside split-conformal intervals.
 
-    python experiments/benchmarks/calibration.py SHARED [--seeds 20] [--full-seeds 5] [--cases NAME ...]
-
-SHARED is the folder that holds `data/` and `reference/`. Coverage is the mean over all seeds, and the other figures
-are over the full seeds. Scores are 90% interval scores, and lower is better. The peer is the best of several
-split-conformal recipes, chosen on the test rows. Costs are medians of processor time, in fits.
+Coverage is the mean over all seeds, and the other figures are over the full seeds. Scores are 90% interval scores, and
+lower is better. The peer is the best of several split-conformal recipes, chosen on the test rows. Costs are medians of
+processor time, in fits.
 """
 
 from __future__ import annotations
 
 import argparse
 import math
-import sys
 import time
-from importlib import import_module
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
-import torch
 from scipy import sparse
 from sklearn.linear_model import RidgeCV
 from sklearn.preprocessing import StandardScaler
 
 import torchmtl as tm
-from torchmtl.risk import interval_score
+from experiments.benchmarks import cases, peers
+from experiments.benchmarks.best_peer import Peer, best_peer, multi_task_splits
+from experiments.benchmarks.options import add_data, add_names, at_least
+from experiments.benchmarks.rows import Rows, stacked
+from experiments.benchmarks.scores import COVERAGE, coverage, interval_score, rmse
+from torchmtl.data.datasets.fetching import Folder
 
-COVERAGE = 0.9
 LABELS = 10
-
-
-def score(lower: Any, upper: Any, y: np.ndarray) -> float:
-    return interval_score(*map(torch.as_tensor, (lower, upper, y)), COVERAGE).mean().item()
 
 
 def conformal(errors: np.ndarray) -> float:
@@ -46,38 +40,37 @@ def ours(model: Any, fit: tuple[Any, ...], query: tuple[Any, ...], y: np.ndarray
     fitted = time.process_time()
     lower, upper = (end.numpy() for end in model.predict_interval(*query, coverage=COVERAGE))
     cost = (time.process_time() - fitted) / (fitted - start)
-    found = {"coverage": np.mean((lower <= y) & (y <= upper)), "intervals/fit": cost}
+    found = {"coverage": coverage(y, lower, upper), "intervals/fit": cost}
     if not full:
         return found
     report = model.report()
     return found | {
         "report/fit": (time.process_time() - fitted) / (fitted - start),  # with the calibration, which it needs
         "estimated RMSE": report.overall.estimated_rmse,
-        "test RMSE": np.sqrt(np.mean((model.predict(*query).numpy() - y) ** 2)),
+        "test RMSE": rmse(y, model.predict(*query)),
         "helped": float(report.verdict == "helped"),
-        "score": score(lower, upper, y),
+        "score": interval_score(y, lower, upper),
     }
 
 
-def multi_task_peer(peer: Any, train: Any, test: Any) -> dict[str, float]:
+def multi_task_peer(peer: Peer, train: Rows, test: Rows) -> dict[str, float]:
     """Fit on three quarters of each task, and calibrate on the rest: for all tasks at once, and for each."""
     held = np.arange(len(train.y)) % 4 == 3
-    asked = type(test)(*(np.concatenate([a[held], b]) for a, b in zip(train, test, strict=True)))
+    asked = stacked(train.take(held), test)
     calibration, prediction = np.split(peer(train.take(~held), asked), [held.sum()])
     errors, task = train.y[held] - calibration, train.task[held]
     by_task = np.array([conformal(errors[task == t]) for t in range(task.max() + 1)])[test.task]
     reaches = {"peer, one width": conformal(errors), "peer, by task": by_task}
-    return {name: score(prediction - reach, prediction + reach, test.y) for name, reach in reaches.items()}
+    return {name: interval_score(test.y, prediction - reach, prediction + reach) for name, reach in reaches.items()}
 
 
-def transfer_peer(peers: Any, source: Any, target: Any, test: Any) -> dict[str, float]:
+def transfer_peer(source: Rows, target: Rows, test: Rows) -> dict[str, float]:
     """Kernel ridge (linear, for text) on the source, on half of the target's labels, or on both."""
-    stack = sparse.vstack if sparse.issparse(source.X) else np.vstack
     first, second = target.take(np.arange(LABELS // 2)), target.take(np.arange(LABELS // 2, LABELS))
     recipes = {"source": ([source], target), "target": ([first], second), "pooled": ([source, first], second)}
     scores = {}
     for name, (parts, held) in recipes.items():
-        X, y, asked = stack([p.X for p in parts]), np.concatenate([p.y for p in parts]), stack([held.X, test.X])
+        (X, y, _), asked = stacked(*parts), stacked(held, test).X
         if sparse.issparse(X):
             predicted = RidgeCV(np.logspace(-3, 1, 5)).fit(X, y).predict(asked)
         else:
@@ -85,22 +78,17 @@ def transfer_peer(peers: Any, source: Any, target: Any, test: Any) -> dict[str, 
             predicted = peers.tuned_ridge(scale(X), y, scale(asked))
         calibration, prediction = np.split(predicted, [len(held.y)])
         reach = conformal(held.y - calibration)
-        scores[f"peer, {name}"] = score(prediction - reach, prediction + reach, test.y)
+        scores[f"peer, {name}"] = interval_score(test.y, prediction - reach, prediction + reach)
     return scores
 
 
-def one_run(shared: Path, name: str, seed: int, *, full: bool) -> dict[str, float]:
-    cases, peers = import_module("cases"), import_module("peers")
+def one_run(folder: Folder, name: str, seed: int, *, full: bool) -> dict[str, float]:
     if name in cases.MULTI_TASK:
-        data, per_task = cases.MULTI_TASK[name]
-        train, test = cases.split(data(), per_task, seed)
-        known = pd.read_csv(shared / "reference/multitask_peers.csv").query("case == @name")
-        best = getattr(peers, known.sort_values("rmse")["method"].iloc[0])
-        rival = multi_task_peer(best, train, test) if full else {}
+        train, test = cases.multi_task_case(name, folder, seed)
+        rival = multi_task_peer(best_peer(multi_task_splits(name, folder))[0], train, test) if full else {}
         return ours(tm.MultiTaskRegressor(), train, (test.X, test.task), test.y, full=full) | rival
-    data, *pair = cases.TRANSFER[name]
-    source, target, test = cases.transfer_split(data(), *pair, LABELS, seed)
-    rival = transfer_peer(peers, source, target, test) if full else {}
+    source, target, test = cases.transfer_case(name, folder, LABELS, seed)
+    rival = transfer_peer(source, target, test) if full else {}
     return ours(tm.TransferRegressor(), (source.X, source.y, target.X, target.y), (test.X,), test.y, full=full) | rival
 
 
@@ -109,22 +97,17 @@ def summary(runs: pd.DataFrame) -> dict[str, float]:
     return {**runs.drop(columns=[*rivals, *costs]).mean(), "peer score": rivals.mean().min(), **costs.median()}
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("shared", type=Path)
-    parser.add_argument("--seeds", type=int, default=20)
-    parser.add_argument(
-        "--full-seeds", type=int, default=5, help="how many of the seeds also run the report and the peers"
-    )
-    parser.add_argument("--cases", nargs="+", help="by default, every multi-task and transfer case")
-    options = parser.parse_args()
-    sys.path.insert(0, str(options.shared / "reference"))
-    cases = import_module("cases")
-    for name in options.cases or [*cases.MULTI_TASK, *cases.TRANSFER]:
-        runs = [one_run(options.shared, name, s, full=s < options.full_seeds) for s in range(options.seeds)]
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    every = [*cases.MULTI_TASK, *cases.TRANSFER]
+    add_data(parser)
+    add_names(parser, "--cases", every, every)
+    parser.add_argument("--seeds", type=at_least(1), default=20, help="how many")
+    parser.add_argument("--full-seeds", type=at_least(0), default=5, help="how many also run the report and the peers")
+
+
+def run(options: argparse.Namespace) -> int:
+    for name in options.cases:
+        runs = [one_run(options.data, name, seed, full=seed < options.full_seeds) for seed in range(options.seeds)]
         values = ", ".join(f"{key} {value:.3f}" for key, value in summary(pd.DataFrame(runs)).items())
         print(f"{name}: {values}", flush=True)
-
-
-if __name__ == "__main__":
-    main()
+    return 0

@@ -18,7 +18,9 @@ from gpytorch import kernels, variational
 from torch import Tensor
 
 from experiments.benchmarks.ours import LAMBDA_P, LAMBDA_S
-from experiments.benchmarks.worker import WARM_BELOW, Rows
+from experiments.benchmarks.rows import Rows
+from experiments.benchmarks.scores import rmse
+from experiments.benchmarks.worker import WARM_BELOW
 
 EXACT_STEPS = 50
 INDUCING, BATCH, VARIATIONAL_STEPS = 1024, 4096, 1000
@@ -40,7 +42,7 @@ def race(case: str, parts: Any, *entries: tuple[Callable[..., Any], str]) -> Ite
         yield {
             "case": f"{case}, {len(train.y):,} rows",
             "method": f"{method.__name__}, {device}",
-            "rmse": np.sqrt(np.mean((prediction - test.y) ** 2)),
+            "rmse": rmse(test.y, prediction),
             "seconds": min(times),
             "times": min(times) / first[0],
             "GB on the card": torch.cuda.max_memory_allocated() / 1e9 if device == "cuda" else np.nan,

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 import torchmtl as tm
-from experiments.benchmarks.worker import Rows
+from experiments.benchmarks.rows import Rows
 
 LAMBDA_S, LAMBDA_P = 1e-4, 1e-3  # of the exact comparisons, with an RBF length-scale of √features
 

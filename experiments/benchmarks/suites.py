@@ -1,25 +1,31 @@
-"""What is measured. Each suite yields one record per input and method."""
+"""Run suites of the product beside its peers, and print time, peak memory and error."""
 
 from __future__ import annotations
 
+import argparse
 import os
 import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Iterator
-from importlib import import_module
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import torch
-from scipy.io import loadmat
 
-from experiments.benchmarks import gpu, ours, rivals
+from experiments.benchmarks import cases, datasets, gpu, ours, peers
+from experiments.benchmarks.best_peer import Splits, best_peer, multi_task_splits
 from experiments.benchmarks.hard_data import KINDS, hard_case, smooth_case
-from experiments.benchmarks.worker import Rows, measure
+from experiments.benchmarks.options import add_data
+from experiments.benchmarks.rows import Rows, stacked
+from experiments.benchmarks.scores import geometric_mean, rmse
+from experiments.benchmarks.worker import measure
+from torchmtl.data.datasets.fetching import Folder
+from torchmtl.data.names import suggestion
 
 Records = Iterator[dict[str, Any]]
 
@@ -27,8 +33,31 @@ _OURS = "torchmtl.multitask.regressor torchmtl.training.driver torchmtl.training
 _IMPORTS = {"krr": "torchmtl.multitask.krr", "botorch_multitask": "botorch"}
 
 
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    every = f"by default, all of: {', '.join(Suites.NAMES)}"
+    parser.add_argument("suites", nargs="*", type=_suite, metavar="SUITE", help=every)
+    add_data(parser)
+
+
+def run(options: argparse.Namespace) -> int:
+    for name in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):  # they slow the peers, which run in child processes
+        os.environ.pop(name, None)
+    suites = Suites(options.data)
+    for name in options.suites or Suites.NAMES:
+        table = pd.DataFrame(getattr(suites, name)())
+        print(f"\n{name}\n{table.to_string(index=False, na_rep='', float_format='{:.4g}'.format)}", flush=True)
+    return 0
+
+
+def _suite(word: str) -> str:
+    if word in Suites.NAMES:
+        return word
+    advice = "Give a folder of data sets as --data DIR." if Path(word).is_dir() else suggestion(word, Suites.NAMES)
+    raise argparse.ArgumentTypeError(f"there is no suite {word!r}. {advice}")
+
+
 class Suites:
-    """`folder` holds `data/` and `reference/`."""
+    """Each suite yields one record per input and method. `folder` holds the data sets; None downloads them."""
 
     NAMES = (
         "multitask",
@@ -45,19 +74,19 @@ class Suites:
         "gpu",
     )
 
-    def __init__(self, folder: Path) -> None:
-        self.reference = folder.resolve() / "reference"
-        sys.path.append(str(self.reference))
-        self.cases, self.peers = import_module("cases"), import_module("peers")
+    def __init__(self, folder: Folder) -> None:
+        self.folder = folder
 
     def _race(self, case: str, parts: Any, *methods: str, **options: Any) -> Records:
         """Each method in its own process, one after another. `times` is its time over the first method's."""
+        if "botorch_multitask" in methods:
+            version("botorch")  # if it is missing, say so here and not in a child's traceback
         first, y = None, parts[1][1]
         for name in methods:
-            module = next(m for m in (ours, rivals, self.peers) if hasattr(m, name)).__name__
+            module = (ours if hasattr(ours, name) else peers).__name__
             imports = _IMPORTS.get(name, _OURS if hasattr(ours, name) else "")
-            result = measure(f"{module}:{name}", imports, self.reference, *parts, **options)
-            first, error = first or result, _rmse(result.prediction, y)
+            result = measure(f"{module}:{name}", imports, *parts, **options)
+            first, error = first or result, rmse(y, result.prediction)
             yield {
                 "case": case,
                 "method": options.get("estimator", name),
@@ -71,96 +100,73 @@ class Suites:
             }
 
     def multitask(self) -> Records:
-        """Times on seed 0; and the error on seeds 0 to 2 beside the best recorded peer's."""
-        recorded, ratios = pd.read_csv(self.reference / "multitask_peers.csv").groupby("case").rmse.min(), []
-        for name, (data, rows) in self.cases.MULTI_TASK.items():
-            splits = [self.cases.split(data(), rows, seed) for seed in range(3)]
+        """Times on seed 0; and the error on seeds 0 to 2 beside the best peer's."""
+        ratios = []
+        for name in cases.MULTI_TASK:
+            splits = multi_task_splits(name, self.folder)
             yield from self._race(
                 name, splits[0], "regressor", "pooled_ridge", *["botorch_multitask"] * (name == "five_cities")
             )
-            error = np.mean([_rmse(ours.regressor(train, test), test.y) for train, test in splits])
-            ratios.append(error / recorded[name])
+            error = _our_error(splits)
+            ratios.append(error / best_peer(splits)[1])
             yield {"case": name, "method": "regressor, 3 seeds", "rmse": error, "ratio": ratios[-1]}
-        yield {"case": "geometric mean", "method": "regressor, 3 seeds", "ratio": np.exp(np.log(ratios).mean())}
+        yield {"case": "geometric mean", "method": "regressor, 3 seeds", "ratio": geometric_mean(ratios)}
 
     def hard(self) -> Records:
         """The mean error on seeds 1 to 3, beside the best of five peers."""
-        for name in (*KINDS, "corn_moisture", "corn_protein"):
-            draws = [hard_case(name, seed) if name in KINDS else self._corn(name, seed) for seed in (1, 2, 3)]
-            methods = [ours.regressor, self.peers.pooled_ridge, self.peers.boosted_trees, rivals.pooled_linear]
-            methods += [] if name == "one_row_tasks" else [self.peers.per_task_ridge, rivals.per_task_linear]
-            errors = [np.mean([_rmse(method(Rows(*a), Rows(*b)), b[1]) for a, b in draws]) for method in methods]
-            best = 1 + int(np.argmin(errors[1:]))
-            yield {
-                "case": name,
-                "rmse": errors[0],
-                "best peer": methods[best].__name__,
-                "ratio": errors[0] / errors[best],
-            }
-
-    def _corn(self, name: str, seed: int) -> tuple[Any, Any]:
-        table = loadmat(self.cases.DATA / "corn" / "corn.mat")
-        *spectra, labels = (table[key]["data"][0, 0] for key in ("m5spec", "mp5spec", "mp6spec", "propvals"))
-        rows = self.cases.Rows(np.vstack(spectra), np.tile(labels[:, 2 * ("protein" in name)], 3), np.arange(240) // 80)
-        train = np.tile(np.random.default_rng(seed).permutation(80) < 50, 3)
-        return rows.take(train), rows.take(~train)
+        seeds = (1, 2, 3)
+        draws = {kind: [tuple(Rows(*part) for part in hard_case(kind, seed)) for seed in seeds] for kind in KINDS}
+        for content in ("moisture", "protein"):
+            draws[f"corn_{content}"] = [cases.corn_case(content, self.folder, seed) for seed in seeds]
+        for name, splits in draws.items():
+            candidates = [peers.pooled_ridge, peers.boosted_trees, peers.pooled_linear]
+            candidates += [] if name == "one_row_tasks" else [peers.per_task_ridge, peers.per_task_linear]
+            error, (best, its_error) = _our_error(splits), best_peer(splits, candidates)
+            yield {"case": name, "rmse": error, "best peer": best.__name__, "ratio": error / its_error}
 
     def school(self) -> Records:
-        parts = self.cases.split(self.cases.school(), 0.75, 0)
+        parts = cases.split(datasets.school(self.folder), 0.75, 0)
         yield from self._race("school, 75%", parts, "regressor", "boosted_trees", "one_kernel_ridge")
 
     def movies(self) -> Records:
-        parts = self.cases.split(self.cases.movies(), 500, 0)
+        parts = cases.split(datasets.movies(self.folder), 500, 0)
         yield from self._race("movies", parts, "regressor", "per_task_linear", "pooled_linear")
 
     def transfer(self) -> Records:
         """The dense cases with 10 labels, on seed 0."""
-        for name, (data, *tasks) in self.cases.TRANSFER.items():
-            source, target, test = self.cases.transfer_split(data(), *tasks, 10, 0)
+        for name in cases.TRANSFER:
+            parts = zip(cases.transfer_case(name, self.folder, 10, 0), (0, 1, 1), strict=True)
+            source, target, test = (rows._replace(task=np.full_like(rows.task, task)) for rows, task in parts)
             if isinstance(source.X, np.ndarray):
-                train = np.r_[source.X, target.X], np.r_[source.y, target.y], np.repeat([0, 1], [len(source.y), 10])
-                yield from self._race(
-                    name, (train, (test.X, test.y, np.ones_like(test.task))), "transfer", "botorch_multitask"
-                )
+                yield from self._race(name, (stacked(source, target), test), "transfer", "botorch_multitask")
 
     def large(self) -> Records:
-        parts = self.cases.split(self.cases.beijing(), 0.75, 0, 2000)
+        parts = cases.split(datasets.beijing(self.folder), 0.75, 0, 2000)
         yield from self._race("beijing, random hours", parts, "regressor", "boosted_trees", "nystroem")
         for rows, tasks in ((100_000, 100), (1_000_000, 100), (40_000, 2000)):
             yield from self._race(f"{rows:,} rows in {tasks:,} tasks", smooth_case(rows, tasks, 5), "regressor")
 
     def months(self) -> Records:
         for seed in range(8):
-            yield from self._race(
-                f"beijing, whole months, seed {seed}", self._months(seed), "regressor", "boosted_trees"
-            )
-
-    def _months(self, seed: int) -> tuple[Any, Any]:
-        """A quarter of the 48 months, drawn at random, are held out."""
-        rows, rng = self.cases.beijing(), np.random.default_rng(seed)
-        changes = np.r_[0, np.diff(rows.X[:, -2]) % 12].cumsum()  # each station's rows run in time order
-        month = (changes - changes[np.searchsorted(rows.task, rows.task)]).astype(int)
-        out = np.isin(month, rng.choice(48, 12, replace=False))
-        return rows.take(np.flatnonzero(~out)), rows.take(rng.choice(np.flatnonzero(out), 24_000, replace=False))
+            parts = cases.months_case(self.folder, seed)
+            yield from self._race(f"beijing, whole months, seed {seed}", parts, "regressor", "boosted_trees")
 
     def growth(self) -> Records:
         """Error against rows, on both sides of each change of method: the mean of three draws."""
-        everything = {"beijing": self.cases.split(self.cases.beijing(), 0.75, 0, 500)}
+        everything = {"beijing": cases.split(datasets.beijing(self.folder), 0.75, 0, 500)}
         everything["smooth"] = [Rows(*part) for part in smooth_case(300_000, 10, 20)]
         for name, (train, test) in everything.items():
             orders = [np.random.default_rng(seed).permutation(len(train.y)) for seed in range(3)]
             for rows in (1000, 2000, 4000, 6000, 6100, 7000, 12_000, 25_000, 60_000):
-                draws = (Rows(*(column[order[:rows]] for column in train)) for order in orders)
-                errors = [_rmse(ours.regressor(draw, test), test.y) for draw in draws]
+                errors = [rmse(test.y, ours.regressor(train.take(order[:rows]), test)) for order in orders]
                 yield {"case": name, "rows": rows, "rmse": np.mean(errors), "draws": np.round(errors, 4)}
 
     def exact(self) -> Records:
         """Fixed settings, on standardised features."""
-        cases = self.cases
-        for name, data, rows, tests in (("beijing", cases.beijing(), 1000, 100), ("school", cases.school(), 0.75, 10)):
-            parts = cases.split(_standard(data), rows, 0, tests)
-            yield from self._race(f"{name}, {len(parts[0].y):,} rows", parts, "krr", "exact_kernel_ridge")
-        sarcos = _standard(cases.sarcos())
+        for load, rows, tests in ((datasets.beijing, 1000, 100), (datasets.school, 0.75, 10)):
+            parts = cases.split(_standard(load(self.folder)), rows, 0, tests)
+            yield from self._race(f"{load.__name__}, {len(parts[0].y):,} rows", parts, "krr", "exact_kernel_ridge")
+        sarcos = _standard(datasets.sarcos(self.folder))
         yield from self._race(
             "sarcos, 4,449 x 7", (sarcos, sarcos.take(np.arange(500))), "krr", "one_eigendecomposition"
         )
@@ -210,9 +216,9 @@ class Suites:
         if not torch.cuda.is_available():
             yield {"case": "skipped: PyTorch sees no CUDA device"}
             return
-        cases, beijing = self.cases, self.cases.beijing()
+        beijing, cities = datasets.beijing(self.folder), cases.multi_task_case("five_cities", self.folder, 0)
         tuned = (ours.regressor, "cuda"), (ours.regressor, "cpu")
-        yield from gpu.race("five_cities", cases.split(cases.five_cities(), 200, 0), *tuned, (gpu.exact_gp, "cuda"))
+        yield from gpu.race("five_cities", cities, *tuned, (gpu.exact_gp, "cuda"))
         yield from gpu.race("beijing", cases.split(beijing, 1000, 0), *tuned, (gpu.exact_gp, "cuda"))
         yield from gpu.race("beijing", cases.split(beijing, 0.75, 0, 2000), *tuned, (gpu.variational_gp, "cuda"))
         yield from gpu.race("smooth", smooth_case(1_000_000, 100, 5), *tuned, (gpu.variational_gp, "cuda"))
@@ -237,12 +243,12 @@ def _in_process(parts: tuple[Rows, Rows], estimator: str) -> dict[str, Any]:
         prediction = ours.transfer(*parts, estimator)
     except ValueError as refusal:
         return {"refused": str(refusal)[:50]}
-    return {"rmse": _rmse(prediction, parts[1].y), "seconds": time.perf_counter() - start}
+    return {"rmse": rmse(parts[1].y, prediction), "seconds": time.perf_counter() - start}
 
 
-def _rmse(prediction: Any, y: np.ndarray) -> float:
-    return float(np.sqrt(np.mean((np.asarray(prediction) - y) ** 2)))
+def _our_error(splits: Splits) -> float:
+    return float(np.mean([rmse(test.y, ours.regressor(train, test)) for train, test in splits]))
 
 
-def _standard(rows: Any) -> Any:
+def _standard(rows: Rows) -> Rows:
     return rows._replace(X=(rows.X - rows.X.mean(0)) / rows.X.std(0), y=rows.y - rows.y.mean())

@@ -14,13 +14,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from experiments.benchmarks.rows import Rows
+
 WARM_BELOW = 8.0  # seconds: a quicker run is repeated, since first calls pay for imports made on demand
-
-
-class Rows(NamedTuple):
-    X: Any
-    y: np.ndarray
-    task: np.ndarray
 
 
 class Result(NamedTuple):
@@ -32,11 +28,11 @@ class Result(NamedTuple):
     prediction: np.ndarray
 
 
-def measure(method: str, imports: str, reference: Path, *parts: Any, **options: Any) -> Result:
+def measure(method: str, imports: str, *parts: Any, **options: Any) -> Result:
     """Run `module:function` on the parts, after importing the space-separated `imports`."""
     with tempfile.TemporaryDirectory() as folder:
         job = Path(folder) / "job"
-        job.write_bytes(pickle.dumps((method, imports, str(reference), [tuple(part) for part in parts], options)))
+        job.write_bytes(pickle.dumps((method, imports, [tuple(part) for part in parts], options)))
         subprocess.run([sys.executable, "-B", "-m", __name__, job], check=True, cwd=Path(__file__).parents[2])
         return Result(*json.loads(job.with_suffix(".json").read_text()), np.load(job.with_suffix(".npy")))
 
@@ -49,8 +45,7 @@ def peak_gigabytes() -> float:
 
 
 def _work(job: Path) -> None:
-    method, imports, reference, parts, options = pickle.loads(job.read_bytes())
-    sys.path.append(reference)
+    method, imports, parts, options = pickle.loads(job.read_bytes())
     start = time.perf_counter()
     module, name = method.split(":")
     function = getattr(import_module(module), name)
