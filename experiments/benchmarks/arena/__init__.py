@@ -1,0 +1,1 @@
+"""The arena: the product beside a careful analyst's peers, on real tables in three uses."""
