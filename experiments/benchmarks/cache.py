@@ -15,7 +15,7 @@ import pandas as pd
 from scipy import sparse
 
 from experiments.benchmarks import scores
-from torchmtl.data.datasets.fetching import _cache as cache_folder
+from torchmtl.data.datasets.fetching import cache_folder
 from torchmtl.files import replacing
 
 Scores = dict[str, float]

@@ -17,7 +17,7 @@ import numpy as np
 import pandas as pd
 import torch
 
-from experiments.benchmarks import cases, datasets, gpu, ours, peers
+from experiments.benchmarks import cases, datasets, gpu, ours, peers, reading
 from experiments.benchmarks.best_peer import Splits, best_peer, multi_task_splits
 from experiments.benchmarks.hard_data import KINDS, hard_case, smooth_case
 from experiments.benchmarks.options import add_data
@@ -71,6 +71,7 @@ class Suites:
         "exact",
         "ranks",
         "interfaces",
+        "reading",
         "gpu",
     )
 
@@ -210,6 +211,9 @@ class Suites:
                 "SeriesTransfer",
             ):
                 yield {"case": name, "method": estimator, **_in_process(parts, estimator)}
+
+    def reading(self) -> Records:
+        return reading.records()
 
     def gpu(self) -> Records:
         """Beside GPyTorch on the same card, and beside ourselves on that machine's CPU."""

@@ -39,7 +39,7 @@ def read_files(source: Source, folder: Folder = None, verify: bool = True) -> di
             means the cache, into which the archive is downloaded if it is not there.
         verify: Check the SHA-256 of files found on disk. A download is always checked.
     """
-    root = _cache() if folder is None else Path(folder).expanduser()
+    root = cache_folder() if folder is None else Path(folder).expanduser()
     if folder is not None and not root.is_dir():
         raise FileNotFoundError(f"{root} is not a folder. Name the folder that holds the files of {source.title}.")
     archive = PurePosixPath(source.url).name
@@ -58,7 +58,8 @@ def read_files(source: Source, folder: Folder = None, verify: bool = True) -> di
     return {name: files[name] for name in source.checksums}
 
 
-def _cache() -> Path:
+def cache_folder() -> Path:
+    """Where downloads are kept."""
     return Path(os.environ.get(CACHE_VARIABLE) or require("pooch").os_cache("torchmtl")).expanduser()
 
 

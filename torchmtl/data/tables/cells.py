@@ -19,7 +19,7 @@ MISSING = frozenset(
     {"", "na", "n/a", "n.a.", "n.a", "nan", "nat", "<na>", "null", "nil", "none", "missing", "\\n", "-", "--", "---"}
     | {"–", "—", "?", ".", "#n/a", "#na", "#value!", "#div/0!", "#ref!", "#num!", "#name?", "#null!"}
 )
-SAMPLE = 1000  # cells by which a column is judged
+SAMPLE = 500  # cells by which a column is judged
 _KINDS = {  # by the names that pandas gives to types
     **dict.fromkeys(["integer", "floating", "mixed-integer-float", "decimal"], "number"),
     **dict.fromkeys(["datetime64", "datetime", "date", "period"], "date"),
@@ -109,7 +109,10 @@ class Cells:
     def distinct(self) -> tuple[np.ndarray, pd.Index]:
         """Each row's position among the distinct cells, or -1 if it is null; and those cells."""
         try:
-            return pd.factorize(self.column)
+            if self.column.dtype in (object, "category") or "text" not in self.parts:
+                return pd.factorize(self.column)
+            encoded = self.raw.dictionary_encode().combine_chunks()  # as pandas does, with fewer copies
+            return np.asarray(encoded.indices.fill_null(-1)), pd.Index(encoded.dictionary.to_pandas())
         except TypeError:
             raise ValueError(
                 f"Column {self.column.name!r} holds lists or the like. Give each value its own column."

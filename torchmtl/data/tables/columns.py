@@ -15,18 +15,18 @@ import pyarrow.compute as pc
 from torchmtl.data.errors import ReadError
 from torchmtl.data.labels import Labels, spelt
 from torchmtl.data.tables import dates, numbers
-from torchmtl.data.tables.cells import Cells, Table, matches
+from torchmtl.data.tables.cells import Cells, matches
 from torchmtl.data.tables.record import Conventions, Reading, Style
 
 _NOUNS = {"time": "time of day"}
 
 
-def table_style(table: Table) -> Style:
-    """How the table was saved: with semicolons or not, and the decimal mark and date order if its columns agree."""
-    texts = [Cells(column).sample.text.drop_null() for _, column in table.cells.items() if column.dtype.kind in "OU"]
+def table_style(columns: list[Cells], separator: str | None) -> Style:
+    """How a table was saved: with semicolons or not, and the decimal mark and date order if its columns agree."""
+    texts = [cells.sample.text.drop_null() for cells in columns if cells.column.dtype.kind in "OU"]
     marks = {numbers.shown_mark(text) for text in texts if 2 * matches(text, numbers.NUMBER).true_count >= len(text)}
     orders = {dates.shown_order(text)[0] for text in texts}
-    semicolons = table.separator == ";" if table.separator else None
+    semicolons = separator == ";" if separator else None
     return {"semicolons": semicolons, "decimal": sole(marks), "day_first": sole(orders)}
 
 
@@ -140,5 +140,5 @@ def read_labels(cells: Cells, levels: Any, *, as_written: bool) -> pd.Categorica
         names.append(levels[position] if position is not None else None if name.lower() in absent else name)
     positions, found = pd.factorize(np.array([*names, None], dtype=object))
     return pd.Categorical.from_codes(
-        positions.astype(np.min_scalar_type(-len(positions)))[codes], pd.Index(found, dtype=object), validate=False
+        positions.astype(np.min_scalar_type(-len(positions))).take(codes), pd.Index(found, dtype=object), validate=False
     )

@@ -19,7 +19,7 @@ from torchmtl.data.tables.cells import Cells, Table
 from torchmtl.data.tables.columns import read_labels, read_values, sole, table_style
 from torchmtl.data.tables.kinds import infer_kind
 from torchmtl.data.tables.numbers import missing_code
-from torchmtl.data.tables.record import NUMERIC, Conventions, Reading
+from torchmtl.data.tables.record import NUMERIC, Conventions, Reading, Style
 from torchmtl.data.tables.totals import refuse_totals
 
 _LONG = 100_000  # rows, from which it pays to read columns in threads
@@ -83,13 +83,23 @@ class _Column(NamedTuple):
 class _Reader:
     def __init__(self, tables: Sequence[Table], stated: Conventions) -> None:
         self.tables, self.stated = tables, stated
-        self.styles = [cache(partial(table_style, table)) for table in tables]
+        self.cells = cache(lambda at, name, *missing: Cells(tables[at].column(name), tables[at].origin, missing))
+        self.styles = [cache(partial(self._style, at)) for at in range(len(tables))]
+
+    def _style(self, at: int) -> Style:
+        table = self.tables[at]
+        return table_style([self.cells(at, name) for name in table.cells], table.separator)
+
+    def _parts(self, name: str, missing: Sequence[str]) -> list[Cells]:
+        return [self.cells(at, name, *missing) for at in range(len(self.tables))]
 
     def run(self, names: Collection[str], work: Callable[[str], _Column], known: dict[str, Any]) -> Parsed:
         ends = np.cumsum([len(table.cells) for table in self.tables])
         if ends[-1] < _LONG:
             columns = {name: work(name) for name in names}
         else:
+            for style in self.styles:  # here, or each thread would work it out
+                style()
             with ThreadPoolExecutor(pa.cpu_count()) as pool:
                 slowest_first = sorted(names, key=lambda name: self.tables[0].column(name).dtype.kind not in "OU")
                 jobs = {name: pool.submit(work, name) for name in slowest_first}
@@ -105,7 +115,7 @@ class _Reader:
 
     def infer(self, name: str, role: str, keep_all: bool) -> _Column:
         missing = [code for code in self.stated.missing if code]
-        parts = [Cells(table.column(name), table.origin, missing) for table in self.tables]
+        parts = self._parts(name, missing)
         # Labels that were declared, by their role or their type, are never taken for identifiers or missing values.
         declared = role == "labels" or any(cells.column.dtype == "category" for cells in parts)
         whole = parts[0] if len(parts) == 1 else Cells(pd.concat([c.column for c in parts]).rename(name), "", missing)
@@ -119,7 +129,7 @@ class _Reader:
 
     def apply(self, name: str, fitted: Reading) -> _Column:
         missing, first_year = [*fitted.missing, *self.stated.missing], self.stated.first_year or fitted.first_year
-        parts = [Cells(table.column(name), table.origin, missing) for table in self.tables]
+        parts = self._parts(name, missing)
         values, _ = self._read(parts, replace(fitted, missing=missing, first_year=first_year), declared=False)
         self._check(name, values, fitted)
         return _Column(parts, values, fitted)

@@ -48,8 +48,8 @@ def refuse_totals(
     # With no label to go by, a total must tower over the rest, and add up in two columns or in one beside a gap.
     votes = Counter[int]()
     for values in numbers if not known else ():
-        half, step = np.fmax.reduce(values) / 2, len(values) // SAMPLE + 1
-        if 4 * np.count_nonzero(values[::step] >= half) > len(values[::step]) or not half > 0:
+        half, some = np.fmax.reduce(values) / 2, values[:: len(values) // SAMPLE + 1]
+        if 4 * np.count_nonzero(some >= half) > len(some) or not half > 0:
             continue
         if (alone := np.count_nonzero(towering := values >= half) == 1) or len(gaps()):
             rows = np.flatnonzero(towering)
