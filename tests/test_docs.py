@@ -70,7 +70,11 @@ def test_the_api_page_has_every_public_name_and_signature():
             continue
         wanted.add(signature(thing))
         if hasattr(thing, "fit"):
-            members = {name: member for name, member in vars(thing).items() if name[0] != "_" and name != "forward"}
+            members = {
+                name: member
+                for name, member in vars(thing).items()
+                if name[0] != "_" and not hasattr(torch.nn.Module, name)
+            }
             wanted |= {signature(member) for member in members.values() if callable(member)}
             wanted |= {name for name, member in members.items() if isinstance(member, property)}
     assert not sorted(entry for entry in wanted if f"`{entry}`" not in text("api.md"))

@@ -2,6 +2,7 @@
 
 import ast
 import configparser
+import graphlib
 import re
 import subprocess
 import sys
@@ -13,7 +14,7 @@ import pytest
 import torchmtl
 
 PACKAGE = Path(torchmtl.__file__).parent
-BELOW_ESTIMATORS = {"data", "kernels", "solvers", "risk", "report", "training", "estimator", "threads"}
+BELOW_ESTIMATORS = {"data", "kernels", "solvers", "risk", "report", "training", "validation", "estimator", "threads"}
 MAY_IMPORT = {
     "files": set(),
     "threads": set(),
@@ -25,6 +26,7 @@ MAY_IMPORT = {
     "risk": {"kernels", "solvers"},
     "report": {"risk", "solvers", "files"},
     "training": {"report", "solvers", "estimator", "threads"},
+    "validation": {"data", "solvers", "risk"},
     "multitask": BELOW_ESTIMATORS,
     "transfer": BELOW_ESTIMATORS | {"multitask"},
     "persistence": {"torchmtl", "estimator", "files", "kernels"},
@@ -68,6 +70,37 @@ def test_imports_point_down(part):
 @pytest.mark.parametrize("part", ["kernels", "solvers", "risk"])
 def test_the_numerical_parts_use_no_heavy_library(part):
     assert not libraries(part) & HEAVY
+
+
+def test_no_module_imports_itself_by_way_of_others():
+    names = {
+        ".".join(("torchmtl", *path.relative_to(PACKAGE).with_suffix("").parts)): path for path in PACKAGE.rglob("*.py")
+    }
+
+    def needs(path):
+        found = [
+            node for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))) if isinstance(node, ast.ImportFrom)
+        ]
+        return {name for node in found for alias in node.names for name in (node.module, f"{node.module}.{alias.name}")}
+
+    assert (
+        len(list(graphlib.TopologicalSorter({n: needs(p) & names.keys() for n, p in names.items()}).static_order()))
+        > 99
+    )
+
+
+def test_only_an_estimator_reads_its_private_fit():
+    reach = re.compile(r"(?<!\bself)\._(fitted|fitted_state|store)\b")
+    assert not [path.name for path in PACKAGE.rglob("*.py") if reach.search(path.read_text(encoding="utf-8"))]
+
+
+def test_the_default_fits_need_neither_lightning_nor_the_papers_methods():
+    loaded = loaded_by(
+        "import torch, torchmtl as tm; x = torch.linspace(0, 6, 60); y = x.sin() + (40 * x).cos() / 9\n"
+        "for kernel in (None, 'rbf'): tm.MultiTaskRegressor(kernel).fit(x, y, torch.arange(60) % 2).report()\n"
+        "tm.TransferRegressor().fit(x, y, x[:50], y[:50]).report()"
+    )
+    assert not loaded & {"lightning", "torchmtl.transfer.papers"}
 
 
 def test_the_requirements_are_what_the_package_imports():

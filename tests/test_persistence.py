@@ -117,6 +117,20 @@ def test_a_new_process_gives_the_same_bits(round_trips, name):
     assert torch.load(folder / name, weights_only=True)["format"] == 3
 
 
+@pytest.mark.parametrize("labels", [None, 8, 50])
+def test_a_loaded_model_tunes_nothing_for_its_intervals(labels, tmp_path, monkeypatch):
+    x, y = np.r_[X, X + 0.05], np.r_[Y, Y + 0.1]
+    model = (
+        tm.TransferRegressor().fit(X, Y, x[:labels], y[:labels]) if labels else tm.MultiTaskRegressor().fit(X, Y, TASK)
+    )
+    tm.save(model, tmp_path / "m.pt")
+    (twin := type(model)()).load_state_dict(model.state_dict())
+    monkeypatch.delattr("torchmtl.multitask.tuning.Tuner.tune")
+    monkeypatch.delattr("torchmtl.transfer.evidence.Evidence.held_out")
+    for loaded in (tm.load(tmp_path / "m.pt"), twin):
+        assert torch.equal(torch.stack(loaded.predict_interval(X)), torch.stack(model.predict_interval(X)))
+
+
 def test_frozen_parameters_stay_frozen(round_trips):
     assert not any(p.requires_grad for p in tm.load(round_trips[0] / "frozen relation").relation.parameters())
     assert all(p.requires_grad for p in tm.load(round_trips[0] / "given parts").relation.parameters())

@@ -22,11 +22,11 @@ if TYPE_CHECKING:
     from torchmtl.multitask.regressor import MultiTaskRegressor as MultiTaskRegressor
     from torchmtl.persistence import load as load
     from torchmtl.persistence import save as save
-    from torchmtl.transfer.cdm import CDMTransfer as CDMTransfer
-    from torchmtl.transfer.multisource import MultiSourceTransfer as MultiSourceTransfer
-    from torchmtl.transfer.offset import OffsetTransfer as OffsetTransfer
+    from torchmtl.transfer.papers.cdm import CDMTransfer as CDMTransfer
+    from torchmtl.transfer.papers.multisource import MultiSourceTransfer as MultiSourceTransfer
+    from torchmtl.transfer.papers.offset import OffsetTransfer as OffsetTransfer
+    from torchmtl.transfer.papers.series import SeriesTransfer as SeriesTransfer
     from torchmtl.transfer.regressor import TransferRegressor as TransferRegressor
-    from torchmtl.transfer.series import SeriesTransfer as SeriesTransfer
 
 __version__ = "0.3.0"
 
@@ -43,10 +43,10 @@ _EXPORTS = {
     "base_kernel": "kernels.named",
     "MultiTaskKRR": "multitask.krr",
     "MultiTaskRegressor": "multitask.regressor",
-    "CDMTransfer": "transfer.cdm",
-    "MultiSourceTransfer": "transfer.multisource",
-    "OffsetTransfer": "transfer.offset",
-    "SeriesTransfer": "transfer.series",
+    "CDMTransfer": "transfer.papers.cdm",
+    "MultiSourceTransfer": "transfer.papers.multisource",
+    "OffsetTransfer": "transfer.papers.offset",
+    "SeriesTransfer": "transfer.papers.series",
     "TransferRegressor": "transfer.regressor",
     "NotFittedError": "estimator",
     "load": "persistence",

@@ -59,6 +59,10 @@ class Estimator(nn.Module, Generic[Fitted]):
                 self._built = [self._build(self._fitted_state)]
         return self._built[0]
 
+    def contents(self) -> Fitted:
+        """The fit as `_build` gives it, for other parts of torchmtl. It never changes; a new `fit` replaces it."""
+        return self._fitted
+
     @property
     def is_fitted(self) -> bool:
         return self._state is not None

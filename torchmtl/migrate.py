@@ -6,6 +6,12 @@ import math
 from typing import Any
 
 _FIRST_YEAR = 1969  # up to format 2, the earliest that two digits stood for
+_UNGROUPED = {"grouping": {"ids": None, "column": None, "order": None}}
+_ADDED: list[tuple[set[str], dict[str, Any]]] = [  # in format 3, to the states that have these keys
+    ({"scaler", "tuned"}, _UNGROUPED | {"task_column": None, "calibration": None}),
+    ({"sources", "target"}, _UNGROUPED | {"named": [], "calibration": None}),
+    ({"kernel", "solution"}, _UNGROUPED | {"task_column": None}),
+]
 
 
 def upgrade(state: Any) -> Any:
@@ -16,7 +22,8 @@ def upgrade(state: Any) -> Any:
         return state
     if state.keys() == {"layout", "width", "fields", "ignored"}:
         return state | {"fields": [field if "reading" in field else _field(field) for field in state["fields"]]}
-    return {key: upgrade(value) for key, value in state.items()}
+    added = next((entries for keys, entries in _ADDED if keys <= state.keys()), {})
+    return added | {key: upgrade(value) for key, value in state.items()}
 
 
 def _field(old: dict[str, Any]) -> dict[str, Any]:

@@ -36,7 +36,7 @@ def save(model: Estimator[Any], path: str | os.PathLike[str]) -> None:
     """Write a fitted estimator, training rows included, to `path`. On failure an earlier file stays whole."""
     if not isinstance(model, Estimator):
         raise TypeError(f"save(model, path) takes a torchmtl estimator first, got {type(model).__name__}.")
-    _ = model._fitted_state  # refuses an unfitted model
+    model.contents()  # refuses an unfitted model
     content = {"format": FORMAT, "model": _describe(model, "model"), "state": dict(model.state_dict())}
     content["frozen"] = [name for name, parameter in model.named_parameters() if not parameter.requires_grad]
     buffer = io.BytesIO()  # torch's own writer reports a full disk as an internal error
@@ -62,7 +62,7 @@ def load(path: str | os.PathLike[str], *, parts: Mapping[str, Any] | None = None
         model.load_state_dict(content["state"], assign=True)
         for name in content["frozen"]:  # reports and intervals tune again, and must leave the same parameters alone
             model.get_parameter(name).requires_grad_(False)
-        _ = model._fitted
+        model.contents()
     except _MissingPartError:
         raise
     except (KeyError, TypeError, ValueError, IndexError, AttributeError, RuntimeError) as error:

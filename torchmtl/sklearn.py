@@ -206,7 +206,7 @@ class TransferRegressor(_Adapter):
             return answer
         if method != "predict":
             raise ValueError(f"Error bars are for the target alone. Pass only the rows labelled {self.target!r}.")
-        every = torch.column_stack([answer, self.module_._fitted.sources.view(features).predictions])
+        every = torch.column_stack([answer, self.module_.contents().sources.view(features).predictions])
         return every.gather(1, side.to(every.device)[:, None])[:, 0]
 
 

@@ -25,6 +25,12 @@ def test_more_coverage_is_always_wider(n):
     assert (np.diff([0, *reach, math.inf]) > 0).all()
 
 
+def test_one_more_score_never_moves_the_interval_abruptly():
+    """Uniform scores, for which the Student-t and the conformal rule differ by a third at 99%."""
+    reach = [risk.interval_multiplier(torch.linspace(-1, 1, n), 0.99) for n in range(15, 40)]
+    assert np.abs(np.diff(np.log(reach))).max() < 0.05
+
+
 @pytest.mark.parametrize("coverage", [0, 1, 90, math.nan, "0.9"])
 def test_coverage_is_a_fraction(coverage):
     with pytest.raises(ValueError, match="such as 0.9"):

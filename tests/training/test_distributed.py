@@ -35,8 +35,9 @@ with small_cells() as patch:
     except ValueError as error:
         print("refused:", error)
     local.cholesky_solve = lambda factor, y: sizes.append(y.numel()) or solve(factor, y)
-    tm.save(model.fit(X, y, task, fabric=fabric), f"{folder}/rank{rank}.pt")
+    model.fit(X, y, task, fabric=fabric)
     print("solved", sum(sizes), flush=True)
+    tm.save(model, f"{folder}/rank{rank}.pt")
     if rank:
         local.cholesky_solve = lambda *_: os._exit(3)
     tm.save(model.fit(X, y, task, fabric=fabric), f"{folder}/last.pt")

@@ -4,7 +4,8 @@ import pytest
 import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from torchmtl.training.driver import ObjectiveModule, as_logger, minimise
+from torchmtl.training.driver import ObjectiveModule, minimise
+from torchmtl.training.loggers import as_logger
 
 
 class Rosenbrock(torch.nn.Module):

@@ -24,7 +24,7 @@ def test_the_average_weighs_gaussian_processes_by_their_student_density(source, 
     monkeypatch.setattr(weighing, "MEMBERS", ((99, 32),))
     monkeypatch.setattr(weighing, "REFINEMENTS", 0)
     model = tm.TransferRegressor(source).fit_target(Xt, yt, sample_weight=np.linspace(1, 2, 10))
-    sources, target = model._fitted
+    sources, target, _ = model.contents()
     evidence, new = target.evidence, sources.view(X)
     (batch,), rows = evidence.batches(), evidence.rows
     grams, crosses = (evidence.components(evidence.view, side)([0]).numpy() for side in (evidence.view, new))

@@ -15,7 +15,7 @@ from tests.transfer.problems import draw, problem, refits, ridge_fit, wave
 from torchmtl import risk
 from torchmtl.transfer import baselines
 from torchmtl.transfer.domains import Sample
-from torchmtl.transfer.ridge import held_out
+from torchmtl.transfer.papers.ridge import held_out
 
 Xs, ys, Xt, yt, X, _ = problem()
 NAMES = np.repeat(["a", "b"], 20)

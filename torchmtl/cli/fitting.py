@@ -21,6 +21,7 @@ from torchmtl.cli.options import as_yaml
 from torchmtl.data.labels import Labels
 from torchmtl.data.names import listing, suggestion
 from torchmtl.data.tables.export import write_csv
+from torchmtl.training.loggers import as_logger
 
 if TYPE_CHECKING:
     from torchmtl.report import Report
@@ -78,7 +79,6 @@ def _run(
     options: Namespace,
     to: str | None = None,
 ) -> None:
-    from torchmtl.training.driver import as_logger
     from torchmtl.training.tensorboard import log_report
 
     out = Path(options.out)
@@ -118,8 +118,11 @@ def _explaining_write_errors(out: Path) -> Iterator[None]:
     threading.excepthook = lambda failure: None if issubclass(failure.exc_type, OSError) else before(failure)
     try:
         yield
-    except OSError as error:
-        raise OSError(f"Could not write {out}: {error.strerror or error}. Any earlier run in it is whole.") from error
+    except (OSError, ValueError) as error:
+        cause = error if isinstance(error, OSError) else error.__cause__  # Lightning's logger blames the logged value.
+        if not isinstance(cause, OSError):
+            raise
+        raise OSError(f"Could not write {out}: {cause.strerror or cause}. Any earlier run in it is whole.") from error
     finally:
         threading.excepthook = before
 

@@ -31,6 +31,11 @@ class Columns(NamedTuple):
     dense: Tensor
     sparse: csr_array | None
 
+    @classmethod
+    def of(cls, x: Any) -> Columns:
+        """From a tensor, or from rows that have both blocks."""
+        return cls(x, None) if isinstance(x, Tensor) else cls(x.dense, x.sparse)
+
 
 class Schema:
     """What the columns of X mean, learned once and then applied to any rows.

@@ -20,6 +20,7 @@ _ARGUMENTS: dict[type[nn.Module], tuple[str, ...]] = {
     relations.FixedRelation: ("task_matrix",),
     relations.LearnedRelation: ("num_tasks", "rank"),
     MultiTaskKernel: ("base_kernel", "relation"),
+    kernels.ConstantKernel: ("active_dims",),
     kernels.RBFKernel: _STATIONARY,
     kernels.RQKernel: _STATIONARY,
     kernels.LinearKernel: _STATIONARY,

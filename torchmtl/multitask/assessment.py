@@ -3,27 +3,23 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from torchmtl.data.names import listing
+from torchmtl.data.schema import Schema
 from torchmtl.kernels.covariance import Covariance, TaskMatrix, Term
 from torchmtl.kernels.inputs import dense_part
 from torchmtl.multitask.curves import fitted_curves
-from torchmtl.multitask.groups import given_groups, named_groups
-from torchmtl.multitask.holdout import FOLDS, Plan, Scaled
-from torchmtl.multitask.retuning import RETUNE_ROWS, retune
+from torchmtl.multitask.fitted import Fitted
 from torchmtl.multitask.sample import Sample
 from torchmtl.report import BoundsTable, Correlations, Report, Residuals
 from torchmtl.solvers.merge import MergedPosterior, equal_rows
 from torchmtl.solvers.posterior import Posterior, Problem
-
-if TYPE_CHECKING:
-    from torchmtl.multitask.krr import MultiTaskKRR
-    from torchmtl.multitask.regressor import MultiTaskRegressor
+from torchmtl.validation.groups import given_groups, named_groups
+from torchmtl.validation.holdout import FOLDS, Plan, Scaled
 
 MOST_CORRELATED = 200  # tasks in a report's correlation matrix
 MOST_TASKS = 5000  # with more, the whole matrix is too large to form
@@ -31,24 +27,14 @@ MOST_TASKS = 5000  # with more, the whole matrix is too large to form
 
 @torch.inference_mode(False)
 @torch.no_grad()
-def regressor_report(model: MultiTaskRegressor, groups: Any, feature: str | int | None) -> Report:
+def regressor_report(fitted: Fitted, groups: Any, feature: str | int | None) -> Report:
     """See `MultiTaskRegressor.report`."""
-    fitted = model._fitted
     solution, names = fitted.solution, fitted.labels.names
     sample, posterior, task = solution.sample, solution.posterior, solution.sample.points.task
-    ids, unit = _groups(model, groups)
-    plan, curves = Plan.of(posterior, ids, model.solver), fitted_curves(model, feature)
-    own = Scaled(posterior.problem, solution.tuned.scale[task])
-
-    def learn(rows: Tensor, *, share: bool) -> Scaled:
-        tuned = retune(model, rows, share=share)
-        return Scaled(tuned.problem(sample.points, sample.y, sample.weight * solution.trust), tuned.scale[task])
-
-    again = len(sample.groups.first) <= RETUNE_ROWS and bool(plan.fold.any())
-    held_out = alone = plan.retuned(partial(learn, share=True)) if again else plan.fixed(own, posterior)
-    if (task != task[0]).any():
-        unshared = partial(learn, share=False)
-        alone = plan.retuned(unshared) if again else plan.fixed(unshared(torch.arange(len(task), device=task.device)))
+    ids, unit = _groups(fitted, groups)
+    plan, curves = Plan.of(posterior, ids, fitted.recipe.solver), fitted_curves(fitted, feature)
+    held_out, again = fitted.held_out(plan)
+    alone = fitted.held_out(plan, share=False)[0] if (task != task[0]).any() else held_out
     residuals = Residuals(
         sample.y, posterior.residuals() * solution.tuned.scale[task], held_out, alone, sample.weight, plan.ids
     )
@@ -56,29 +42,28 @@ def regressor_report(model: MultiTaskRegressor, groups: Any, feature: str | int 
         residuals,
         task,
         names,
-        model.bounds(),
+        BoundsTable.of(posterior.problem, names, solution.tuned.scale),
         method=_method(plan, unit, ", with the model tuned again without it" if again else ""),
-        correlations=_correlations(model.task_correlation_, names, task) if len(names) <= MOST_TASKS else None,
+        correlations=_correlations(fitted.task_correlation(), names, task) if len(names) <= MOST_TASKS else None,
         curves=curves,
-        notes=[*_notes(posterior, model.missing_labels_, names), *_data_notes(model)],
+        notes=[*_notes(posterior, fitted.state["missing"], names), *_data_notes(fitted)],
     )
 
 
 @torch.inference_mode(False)
 @torch.no_grad()
-def krr_report(model: MultiTaskKRR, groups: Any) -> Report:
+def krr_report(posterior: Posterior, schema: Schema, state: dict[str, Any], solver: str, groups: Any) -> Report:
     """See `MultiTaskKRR.report`."""
-    posterior = model.posterior_.posterior
     assert isinstance(posterior, MergedPosterior)
-    problem, names = posterior.problem, list(range(model.num_tasks))
+    problem, names = posterior.problem, list(range(posterior.problem.covariance.num_tasks))
     points, ones = problem.points, torch.ones_like(problem.y)
-    ids = given_groups(groups, model._fitted_state.get("grouping", {}), len(problem))
+    ids = given_groups(groups, state["grouping"], len(problem))
     if ids is None and groups is not None:
-        ids = named_groups(groups, model.posterior_.schema, dense_part(points.x))
-    plan = Plan.of(posterior, ids, model.solver)
+        ids = named_groups(groups, schema, dense_part(points.x))
+    plan = Plan.of(posterior, ids, solver)
     held_out = plan.fixed(Scaled(problem, ones), posterior)
     alone = replace(plan, solver="auto").fixed(Scaled(_unshared(problem), ones))
-    weight = model._fitted_state["weight"]
+    weight = state["weight"]
     return Report.of_tasks(
         Residuals(problem.y, posterior.residuals(), held_out, alone, weight, plan.ids),
         points.task,
@@ -86,16 +71,15 @@ def krr_report(model: MultiTaskKRR, groups: Any) -> Report:
         BoundsTable.of(problem, names),
         method=_method(plan, "row" if ids is None else "group", ", at the kernel's present parameters"),
         correlations=_correlations(_task_correlation(problem), names, points.task),
-        notes=_notes(posterior, model.missing_labels_, names),
+        notes=_notes(posterior, state["missing"], names),
     )
 
 
-def _groups(model: MultiTaskRegressor, groups: Any) -> tuple[Tensor | None, str]:
+def _groups(fitted: Fitted, groups: Any) -> tuple[Tensor | None, str]:
     """The ids of the training rows' groups, and what to call a group."""
-    fitted = model._fitted
-    cells = len(fitted.labels) if model._fitted_state["wide"] else 1
-    if (ids := given_groups(groups, model._fitted_state.get("grouping", {}), fitted.rows // cells)) is not None:
-        return ids[fitted.index.cpu() // cells], "group"
+    cells = len(fitted.labels) if fitted.state["wide"] else 1
+    if (ids := given_groups(groups, fitted.state["grouping"], fitted.state["rows"] // cells)) is not None:
+        return ids[fitted.state["index"].cpu() // cells], "group"
     if groups is not None:
         return named_groups(groups, fitted.schema, dense_part(fitted.columns)), "group"
     inputs = equal_rows(fitted.solution.sample.points.x)
@@ -147,8 +131,8 @@ def _notes(posterior: Posterior, missing: int, names: list[Any]) -> list[str]:
     return [note for note, applies in notes.items() if applies]
 
 
-def _data_notes(model: MultiTaskRegressor) -> list[str]:
-    notes = [f"Column {name!r} was ignored: it is {reason}." for name, reason in model.ignored_columns_.items()]
-    if outliers := len(model.outliers_):
+def _data_notes(fitted: Fitted) -> list[str]:
+    notes = [f"Column {name!r} was ignored: it is {reason}." for name, reason in fitted.schema.ignored.items()]
+    if outliers := len(fitted.outliers):
         notes.append(f"Labels down-weighted as gross errors: {outliers:,}. They count in full in the errors above.")
     return notes

@@ -2,20 +2,15 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 import torch
 from torch import Tensor
 
 from torchmtl.data.names import find_columns
 from torchmtl.data.schema import Columns
 from torchmtl.kernels.covariance import Points
-from torchmtl.kernels.inputs import SparseRows, as_inputs, dense_part
-from torchmtl.multitask.calibration import Calibration
+from torchmtl.kernels.inputs import SparseRows, dense_part
+from torchmtl.multitask.fitted import Fitted
 from torchmtl.report.records import Curve, Curves, spread_sample
-
-if TYPE_CHECKING:
-    from torchmtl.multitask.regressor import Fitted, MultiTaskRegressor
 
 MOST_TASKS = 9
 MOST_DOTS = 500  # per task
@@ -23,13 +18,12 @@ MOST_TRIED = 100  # features, in looking for the strongest
 STEPS = 150
 
 
-def fitted_curves(model: MultiTaskRegressor, feature: str | int | None) -> Curves | None:
+def fitted_curves(fitted: Fitted, feature: str | int | None) -> Curves | None:
     """The curves of the tasks with most rows, with other features as in the most central training row.
 
     Args:
         feature: A numeric feature's name or position in X. By default, the one that moves the predictions most.
     """
-    fitted = model._fitted
     sample, raw = fitted.solution.sample, dense_part(fitted.columns)
     counts = sample.points.task.bincount()
     tasks = counts.argsort(descending=True, stable=True)[: min(MOST_TASKS, int((counts > 0).sum()))].sort().values
@@ -40,8 +34,7 @@ def fitted_curves(model: MultiTaskRegressor, feature: str | int | None) -> Curve
         grid = known.min() + (known.max() - known.min()) * torch.linspace(0, 1, steps).to(raw)
         rows = fitted.columns[central.repeat(len(tasks) * steps)]
         dense_part(rows)[:, column] = grid.repeat(len(tasks))
-        columns = Columns(dense_part(rows), rows.sparse if isinstance(rows, SparseRows) else None)
-        return grid, Points(as_inputs(*fitted.scaler(columns)), tasks.repeat_interleave(steps))
+        return grid, Points(fitted.scaled(Columns.of(rows)), tasks.repeat_interleave(steps))
 
     def effect(column: int) -> tuple[bool, float]:
         """Whether the feature is more than a flag, and the spread of the predictions over the values it takes."""
@@ -51,11 +44,11 @@ def fitted_curves(model: MultiTaskRegressor, feature: str | int | None) -> Curve
         spread = fitted.solution.posterior.mean(points).reshape(-1, 9)[:, taken].var(1, correction=0).sum().item()
         return len(values.unique()) > 2, spread
 
-    if not (candidates := _candidates(fitted, feature)):
+    if not (candidates := curve_columns(fitted, feature)):
         return None
     column = max(candidates[:: len(candidates) // MOST_TRIED + 1], key=effect)
     grid, points = sweep(column, STEPS, tasks)
-    lower, upper = (end.reshape(-1, STEPS) for end in Calibration.of(model).interval(points, 0.9))
+    lower, upper = (end.reshape(-1, STEPS) for end in fitted.interval(points, 0.9))
     lone, curves = raw.shape[1] == 1 and not isinstance(fitted.columns, SparseRows), []
     for task, low, high in zip(tasks.tolist(), lower, upper, strict=True):
         rows = (sample.points.task == task).nonzero()[:, 0]
@@ -69,7 +62,7 @@ def fitted_curves(model: MultiTaskRegressor, feature: str | int | None) -> Curve
     return Curves(fitted.schema.names[column], grid, curves, "; ".join(text for text, on in remarks.items() if on))
 
 
-def _candidates(fitted: Fitted, feature: str | int | None) -> list[int]:
+def curve_columns(fitted: Fitted, feature: str | int | None) -> list[int]:
     """The dense columns that hold a numeric feature which varies, or the one that is asked for."""
     schema, varying = fitted.schema, set(fitted.scaler.source.tolist())
     columns = [column for column, numeric in enumerate(schema.numeric) if numeric and column in varying]

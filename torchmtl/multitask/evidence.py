@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -13,6 +14,7 @@ from torchmtl.multitask.prior import Prior
 from torchmtl.multitask.sample import Block
 from torchmtl.solvers.linalg import cholesky_solve, inverse, try_cholesky
 from torchmtl.threads import spread
+from torchmtl.training.descent import free_parameters, lbfgs
 from torchmtl.training.newton import Newton
 
 _GUESS_WEIGHT = 2  # the first guess at an effect's spread counts as this many coefficients
@@ -39,6 +41,9 @@ class Evidence(nn.Module):
     def tolerance(self) -> float:
         """In nats: a smaller gain does not show in the error."""
         return max(0.5, 0.002 * sum(map(len, self.blocks)))
+
+    def optimiser(self) -> Any:
+        return lbfgs(free_parameters(self))
 
     def forward(self) -> Tensor:
         return self._likelihood() + self.coefficients.square() @ self.precision / 2
@@ -115,8 +120,8 @@ class DefaultEvidence(Evidence):
     def curvature(self) -> Tensor:
         return self._quadratic()[1] + torch.diag(self.precision)
 
-    def newton(self, parameters: list[nn.Parameter]) -> Newton:
-        return Newton(parameters, value=self, curvature=self.curvature, tolerance=self.tolerance)
+    def optimiser(self) -> Any:
+        return Newton(self.coefficients, value=self, curvature=self.curvature, tolerance=self.tolerance)
 
     def systems(self) -> list[tuple[Tensor, Tensor]]:
         return [(likelihood.factor, likelihood.precision) for likelihood in self._evaluated()]

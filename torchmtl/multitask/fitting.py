@@ -9,7 +9,6 @@ import torch
 from torch import Tensor
 
 from torchmtl.kernels.covariance import Points
-from torchmtl.multitask.holdout import leave_one_out
 from torchmtl.multitask.model import Tuned
 from torchmtl.multitask.outliers import trust
 from torchmtl.multitask.sample import Sample
@@ -18,6 +17,7 @@ from torchmtl.solvers.choose import solve
 from torchmtl.solvers.merge import MergedPosterior
 from torchmtl.solvers.posterior import LeaveOneOut
 from torchmtl.solvers.team import ALONE, Team
+from torchmtl.validation.holdout import leave_one_out
 
 
 @dataclass(frozen=True)
@@ -51,6 +51,11 @@ class Solution:
     def leave_one_out(self) -> LeaveOneOut:
         """At these hyperparameters, with the variance that a new label would have. Copies of a row leave with it."""
         return self._left_out
+
+    def scores(self) -> Tensor:
+        """Each row's leave-one-out residual over its standard deviation."""
+        residual, variance = self.leave_one_out()
+        return residual / variance.sqrt()
 
     @cached_property
     @torch.inference_mode(False)
@@ -96,8 +101,7 @@ def _revised_trust(solution: Solution) -> Tensor | None:
         return None
     if rough is not None and solution.trust.min() == 1 and judge(rough).min() == 1:
         return None
-    residual, variance = solution.leave_one_out()
-    trusted = judge(residual / variance.sqrt())
+    trusted = judge(solution.scores())
     changed = ((trusted < 1) != (solution.trust < 1)).sum() > 0.1 * (solution.trust < 1).sum()
     return trusted if changed or (trusted / solution.trust).log().abs().max() > 4 else None
 

@@ -18,11 +18,12 @@ from torchmtl.estimator import Estimator, frozen, snapshot
 from torchmtl.kernels.covariance import Covariance, Points, summands
 from torchmtl.kernels.inputs import as_inputs, inputs_from_state, inputs_state
 from torchmtl.kernels.multitask import task_ids
-from torchmtl.multitask.groups import grouping
+from torchmtl.multitask.assessment import krr_report
 from torchmtl.report import BoundsTable, Report, StabilityTable
 from torchmtl.solvers.choose import check_solver, restore, solution_state, solve
 from torchmtl.solvers.dense import DensePosterior
 from torchmtl.solvers.posterior import LeaveOneOut, Posterior, Problem
+from torchmtl.validation.groups import grouping
 
 
 @dataclass(frozen=True)
@@ -156,9 +157,7 @@ class MultiTaskKRR(Estimator[Conditioned]):
 
         `groups` has a value for each row used in the fit, and holds out whole groups in place of single rows.
         """
-        from torchmtl.multitask.assessment import krr_report
-
-        return krr_report(self, groups)
+        return krr_report(self._fitted.posterior, self._fitted.schema, self._fitted_state, self.solver, groups)
 
     def bounds(self, *, label_bound: float | None = None, delta: float = 0.05, safe: bool = True) -> BoundsTable:
         """Bounds on true minus empirical risk, each holding with probability 1 - `delta`; see `torchmtl.risk`.
@@ -210,7 +209,7 @@ class MultiTaskKRR(Estimator[Conditioned]):
         covariance = Covariance.of(frozen(self.kernel, state["kernel"]), state["y"].dtype)
         problem = Problem(covariance, Points(inputs_from_state(state["x"]), state["task"]), state["y"], state["noise"])
         return Conditioned(
-            restore(problem, state["solution"]), Schema.from_state(state["schema"]), state.get("task_column")
+            restore(problem, state["solution"]), Schema.from_state(state["schema"]), state["task_column"]
         )
 
 

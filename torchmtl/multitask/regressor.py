@@ -2,63 +2,34 @@
 
 from __future__ import annotations
 
+import copy
 import os
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal, Self
 
 import torch
 from gpytorch.kernels import Kernel
-from torch import Tensor, nn
+from torch import Tensor
 
-from torchmtl.data.arguments import resolve, task_labels
-from torchmtl.data.features.scaling import FeatureScaler
-from torchmtl.data.labels import Labels
-from torchmtl.data.rows import count_rows, every_task, long_form, observed
-from torchmtl.data.schema import Columns, Schema
+from torchmtl.data.arguments import task_labels
+from torchmtl.data.rows import every_task
+from torchmtl.data.schema import Schema
 from torchmtl.estimator import Estimator
 from torchmtl.kernels.covariance import Points
-from torchmtl.kernels.inputs import Inputs, as_inputs, dense_part, inputs_from_state, inputs_state
+from torchmtl.kernels.export import as_module
+from torchmtl.kernels.inputs import Inputs
 from torchmtl.kernels.multitask import MultiTaskKernel
 from torchmtl.kernels.named import base_kernel
 from torchmtl.kernels.relations import Relation
-from torchmtl.multitask import fitting
 from torchmtl.multitask.assessment import regressor_report
-from torchmtl.multitask.calibration import Calibration
-from torchmtl.multitask.fitting import Solution
-from torchmtl.multitask.groups import grouping
-from torchmtl.multitask.sample import Sample
-from torchmtl.multitask.tuning import Tuner
+from torchmtl.multitask.fitted import Fitted, Recipe
 from torchmtl.report import BoundsTable, Report, StabilityTable
 from torchmtl.risk.intervals import check_coverage
-from torchmtl.solvers.choose import check_solver, restore, solution_state
-from torchmtl.solvers.merge import Groups
+from torchmtl.solvers.choose import check_solver
+from torchmtl.training.loggers import as_logger
 
 if TYPE_CHECKING:
     from lightning.fabric import Fabric
     from lightning.pytorch.loggers import Logger
-
-
-@dataclass(frozen=True)
-class Fitted:
-    """Everything that a fit determines.
-
-    Attributes:
-        columns: The training rows' features before scaling.
-        index: The position of each training row among those given to `fit`; for a wide y, among its cells.
-        rows: How many rows, or cells, were given to `fit`.
-    """
-
-    schema: Schema
-    labels: Labels
-    scaler: FeatureScaler
-    solution: Solution
-    columns: Inputs
-    index: Tensor
-    rows: int
-
-    def inputs(self, X: Any) -> Inputs:
-        """The user's features, encoded and scaled."""
-        return as_inputs(*self.scaler(self.schema.encode(X)))
 
 
 class MultiTaskRegressor(Estimator[Fitted]):
@@ -99,7 +70,7 @@ class MultiTaskRegressor(Estimator[Fitted]):
             raise ValueError(f"unknown_task must be 'error' or 'shared', got {unknown_task!r}.")
         self.kernel, self.relation, self.solver = kernel, relation, check_solver(solver)
         self.unknown_task, self.keep_columns = unknown_task, keep_columns
-        self._templates()
+        recipe_of(self)  # refuses an unknown kernel's name
 
     @torch.inference_mode(False)
     @torch.no_grad()
@@ -126,57 +97,12 @@ class MultiTaskRegressor(Estimator[Fitted]):
             logger: A folder for TensorBoard events, or a Lightning logger. By default nothing is written.
             fabric: A launched Fabric, whose ranks each pass all the rows and then share a large solve.
         """
-        from torchmtl.training.distributed import join
-        from torchmtl.training.driver import as_logger
-
-        count, given = count_rows(X), {"y": y, "task": task, "groups": groups, "sample_weight": sample_weight}
-        arguments = resolve(X, given, keep_all=self.keep_columns)
-        X, (y, task, _, sample_weight) = arguments.X, arguments.values.values()
-        wide, grouped = task is None and _is_wide(y), grouping(arguments, count)
-        schema = Schema.infer(X, keep_all=self.keep_columns)
-        if wide:
-            row, ids, y, sample_weight, labels = long_form(y, count, sample_weight)
-        else:
-            labels = self._labels(0 if task is None else task)
-            row, ids = torch.arange(count, device="cpu"), labels.encode(0 if task is None else task, count)
-        if self.relation is not None and self.relation.num_tasks != len(labels):
-            raise ValueError(
-                f"The relation is for {self.relation.num_tasks} tasks, but the data has {len(labels)}. "
-                f"Build it with num_tasks={len(labels)}, or label the tasks by its row numbers."
-            )
-        seen = observed(y, sample_weight, len(row))
-        index, y, weight, row, ids = (t.detach().to(self.device) for t in (*seen[:3], row, ids))
-        dense, sparse = schema.encode(X)
-        raw = as_inputs(dense.detach().to(self.device), sparse)[row[index]]
-        scaler = FeatureScaler.fit(_columns(raw), weight, keep_layout=self.kernel is not None)
-        sample = Sample.of(Points(as_inputs(*scaler(_columns(raw))), ids[index]), y, weight, len(labels) + 1)
-        tuner = Tuner(scaler.smooth, self._templates(), logger=as_logger(logger))
-        team = join(fabric, self.device, [dense_part(raw), y, weight, sample.points.task])
-        try:
-            solution = fitting.fit(sample, tuner, self.solver, team)
-        finally:
-            tuner.logger = None  # the solution keeps the tuner, for solves of other rows
-        state = {
-            "schema": schema.state(),
-            "labels": labels.names,
-            "wide": wide,
-            "task_column": arguments.columns.get("task"),
-            "grouping": grouped,
-            "scaler": scaler.state(),
-            "x": inputs_state(raw),
-            "task": sample.points.task,
-            "y": y,
-            "weight": sample.weight,
-            "groups": list(sample.groups),
-            "repeats": sample.repeats,
-            "trust": solution.trust,
-            "index": index,
-            "rows": len(row),
-            "missing": seen.missing,
-            "tuned": solution.tuned.state(),
-            "solution": solution_state(solution.posterior),
-        }
-        return self._store(state, Fitted(schema, labels, scaler, solution, raw, index, len(row)))
+        logger = as_logger(logger)
+        options = {"groups": groups, "sample_weight": sample_weight, "logger": logger, "fabric": fabric}
+        fitted = Fitted.learn(recipe_of(self), X, y, task, **options)
+        if logger is not None:
+            logger.finalize("success")
+        return self._store(fitted.state, fitted)
 
     def forward(self, X: Any, task: Any = None) -> Tensor:
         points, shape = self._query(X, task)
@@ -193,12 +119,12 @@ class MultiTaskRegressor(Estimator[Fitted]):
     def predict_std(self, X: Any, task: Any = None) -> Tensor:
         """The standard deviation of a new label about `predict`, noise included, calibrated on held-out rows."""
         points, shape = self._query(X, task)
-        return Calibration.of(self).std(points).reshape(shape)
+        return self._fitted.calibration.std(self._fitted.solution.variance(points)).reshape(shape)
 
     def predict_interval(self, X: Any, task: Any = None, coverage: float = 0.9) -> tuple[Tensor, Tensor]:
         """(lower, upper), between which a share `coverage` of new labels lie. They part away from the data."""
         coverage, (points, shape) = check_coverage(coverage), self._query(X, task)
-        lower, upper = Calibration.of(self).interval(points, coverage)
+        lower, upper = self._fitted.interval(points, coverage)
         return lower.reshape(shape), upper.reshape(shape)
 
     def report(self, groups: Any = None, *, feature: str | int | None = None) -> Report:
@@ -209,7 +135,7 @@ class MultiTaskRegressor(Estimator[Fitted]):
                 of a feature. Whole groups are then held out; times are first cut into ten stretches.
             feature: The name or position of the feature to draw curves along. By default, the strongest.
         """
-        return regressor_report(self, groups, feature)
+        return regressor_report(self._fitted, groups, feature)
 
     def bounds(self, *, delta: float = 0.05) -> BoundsTable:
         """Stability bounds on true minus empirical risk. Tuning voids their guarantee: use them only to compare."""
@@ -249,52 +175,82 @@ class MultiTaskRegressor(Estimator[Fitted]):
     @property
     def outliers_(self) -> Tensor:
         """The positions of the rows (for a wide y, of its cells) that were down-weighted as gross errors."""
-        return self._fitted.index[self._fitted.solution.trust < 1]
+        return self._fitted.outliers
 
     @property
     def task_correlation_(self) -> Tensor:
         """The prior correlation between the tasks' functions, levels aside, shape (T, T)."""
+        return self._fitted.task_correlation()
+
+    @property
+    def kernel_(self) -> Kernel:
+        """A new copy of the tuned covariance, in y's units, for the rows that `transform` gives.
+
+        With `prior_mean_` and `noise_` it is the whole of an exact fit. Of the cells solver's, it is the global part.
+        """
+        tuned, tasks = self._fitted.solution.tuned, self._exported_tasks()
+        _require_dense(self._fitted.columns)
+        return as_module(tuned.model.covariance(), tasks, tuned.scale[tasks])
+
+    def transform(self, X: Any, task: Any = None) -> Tensor:
+        """The encoded and scaled features, then the task's position in `tasks_`: a row for each entry of `predict`."""
+        points, _ = self._query(X, task)
+        return torch.column_stack([_require_dense(points.x), points.task])
+
+    @property
+    def prior_mean_(self) -> Tensor:
+        """Each task's mean before it has labels."""
+        return self._fitted.solution.tuned.centre[self._exported_tasks()]
+
+    @property
+    def noise_(self) -> Tensor:
+        """Each task's noise variance, for a row of the median weight."""
         solution = self._fitted.solution
-        return solution.tuned.model.task_correlation(solution.sample.points.x)[:-1, :-1]
+        return (solution.noise * solution.tuned.scale.square())[self._exported_tasks()]
 
-    def _templates(self) -> dict[str, nn.Module]:
-        kernel = base_kernel(self.kernel) if isinstance(self.kernel, str) else self.kernel
-        parts = {"shared": kernel, "own": kernel, "relation": self.relation}
-        return {name: part for name, part in parts.items() if part is not None}
+    @property
+    def relation_(self) -> Relation | None:
+        """A new copy of `relation` as it was tuned, or None without one. Only its matrix's proportions were used."""
+        parts, twin = self._fitted.solution.tuned.model.parts, copy.deepcopy(self.relation)
+        if twin is not None:
+            twin.load_state_dict(parts["relation"].state_dict())
+        return twin
 
-    def _labels(self, task: Any) -> Labels:
-        labels = Labels.infer(task)
-        rows = range(0 if self.relation is None else self.relation.num_tasks)
-        return Labels(rows) if all(name in rows for name in labels.names) else labels
+    def get_extra_state(self) -> dict[str, Any] | None:
+        """With the calibration, so that a loaded model tunes nothing."""
+        return self._state and self._state | {"calibration": list(self._fitted.calibration)}
+
+    def _exported_tasks(self) -> Tensor:
+        """One more than `tasks_` if an unknown task gets the shared function."""
+        return torch.arange(len(self.tasks_) + (self.unknown_task == "shared"), device=self.device)
 
     def _query(self, X: Any, task: Any) -> tuple[Points, tuple[int, ...]]:
         """The points that a prediction asks about, and the shape of its answer."""
         fitted = self._fitted
-        task = task_labels(X, task, self._fitted_state.get("task_column"), fitted.labels.names)
+        task = task_labels(X, task, fitted.state["task_column"], fitted.labels.names)
         x, tasks = fitted.inputs(X), len(fitted.labels)
         if task is not None:
             ids = fitted.labels.encode(task, len(x), unknown=self.unknown_task)
             return Points(x, ids.to(self.device)), (len(x),)
         row, ids = every_task(len(x), tasks, self.device)
-        return Points(x[row], ids), (len(x), tasks) if tasks > 1 or self._fitted_state["wide"] else (len(x),)
+        return Points(x[row], ids), (len(x), tasks) if tasks > 1 or fitted.state["wide"] else (len(x),)
 
     def _build(self, state: dict[str, Any]) -> Fitted:
-        labels, scaler, raw = Labels(state["labels"]), FeatureScaler(**state["scaler"]), inputs_from_state(state["x"])
-        points = Points(as_inputs(*scaler(_columns(raw))), state["task"])
-        groups, trust = Groups(*state["groups"]), state["trust"]
-        sample = Sample(points, state["y"], state["weight"], groups, state["repeats"], len(labels) + 1)
-        tuned = Tuner(scaler.smooth, self._templates()).restore(state["tuned"])
-        posterior = restore(tuned.problem(points, sample.y, sample.weight * trust), state["solution"])
-        solution = Solution(sample, trust, tuned, posterior)
-        return Fitted(Schema.from_state(state["schema"]), labels, scaler, solution, raw, state["index"], state["rows"])
+        return Fitted.restore(recipe_of(self), state)
 
 
-def _is_wide(y: Any) -> bool:
-    shape = getattr(y, "shape", None)
-    if shape is None:
-        return isinstance(y, list | tuple) and len(y) > 0 and hasattr(y[0], "__len__") and not isinstance(y[0], str)
-    return len(shape) == 2 and shape[1] > 1
+def recipe_of(model: MultiTaskRegressor) -> Recipe:
+    """The model's present settings."""
+    kernel = base_kernel(model.kernel) if isinstance(model.kernel, str) else model.kernel
+    parts = {"shared": kernel, "own": kernel, "relation": model.relation}
+    templates = {name: part for name, part in parts.items() if part is not None}
+    return Recipe(model.device, templates, model.solver, model.keep_columns)
 
 
-def _columns(x: Inputs) -> Columns:
-    return Columns(x, None) if isinstance(x, Tensor) else Columns(x.dense, x.sparse)
+def _require_dense(x: Inputs) -> Tensor:
+    if not isinstance(x, Tensor):
+        raise ValueError(
+            "This model has sparse features (text, a sparse X, or a category of over 50 levels), which GPyTorch's "
+            "kernels do not take. Fit it on dense columns to use kernel_ or transform."
+        )
+    return x

@@ -1,4 +1,4 @@
-"""Tuning of the default model by marginal likelihood, through the Lightning driver."""
+"""Tuning of the default model by marginal likelihood."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from torchmtl.kernels.covariance import Points
 from torchmtl.kernels.inputs import SparseRows, dense_part
-from torchmtl.multitask.evidence import DefaultEvidence, Evidence
+from torchmtl.multitask.evidence import Evidence
 from torchmtl.multitask.form import Form
 from torchmtl.multitask.model import Model, Tuned
 from torchmtl.multitask.outsiders import with_outsiders
@@ -22,6 +22,7 @@ from torchmtl.multitask.search import Search
 from torchmtl.multitask.subsample import tuning_blocks
 from torchmtl.solvers.choose import exact_rows
 from torchmtl.solvers.memory import keep_freed_memory
+from torchmtl.training.descent import Descent, progress
 
 if TYPE_CHECKING:
     from lightning.pytorch.loggers import Logger
@@ -60,7 +61,9 @@ class Tuner:
     def restore(self, state: dict[str, Any]) -> Tuned:
         """The inverse of `Tuned.state`."""
         model = Model.from_state(state["model"], self.templates)
-        return Tuned(model, state["centre"], state["scale"], LocalRefiner(self, model))
+        return Tuned(
+            model, state["centre"], state["scale"], LocalRefiner(self.tune_blocks, self.templates, self.smooth, model)
+        )
 
     def tune_blocks(
         self, blocks: list[Block], scale: Tensor, guide: Model | None = None, *, sharpen: bool = True
@@ -112,10 +115,12 @@ class Tuner:
         return torch.cat([scales, sparse]), torch.cat([slopes, sparse])
 
     def _descend(self, evidence: Evidence, steps: int) -> None:
-        from torchmtl.training.driver import ObjectiveModule, minimise
+        with progress("tuning") as bar:
 
-        if isinstance(evidence, DefaultEvidence):
-            module = ObjectiveModule(evidence, optimiser=evidence.newton, first_step=self.steps)
-        else:
-            module = ObjectiveModule(evidence, tolerance=evidence.tolerance / 20, patience=4, first_step=self.steps)
-        self.steps += len(minimise(module, max_steps=steps, logger=self.logger))
+            def record(loss: float) -> None:
+                if self.logger is not None:
+                    self.logger.log_metrics({"tuning/objective": loss}, step=self.steps)
+                self.steps += 1
+                bar.update()
+
+            Descent(evidence, evidence.tolerance / 20, patience=4).run(evidence.optimiser(), steps, record)

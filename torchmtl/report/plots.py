@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -15,23 +14,9 @@ from matplotlib.ticker import PercentFormatter
 from torchmtl.report.lettering import letter
 from torchmtl.report.records import Correlations, Curves, HeldOut, TaskRisk
 
-if TYPE_CHECKING:
-    from torchmtl.report.report import Report
-
 MOST_NAMES = 45  # along an axis
 BLUE = "#0072b2"
 COLOURS = {"helped": BLUE, "no clear difference": "#8c8c8c", "hurt": "#d55e00"}
-
-
-def draw(report: Report) -> dict[str, Figure]:
-    figures = {"errors": _errors(report), "gain": _gain(report), "predicted_vs_observed": _scatter(report.held_out)}
-    if report.correlations is not None and len(report.correlations.tasks) > 1:
-        figures["task_correlations"] = _correlations(report.correlations)
-    if report.source_weights:
-        figures["source_weights"] = _weights(report.source_weights)
-    if report.curves is not None:
-        figures["response_curves"] = _curves(report.curves)
-    return figures
 
 
 def _canvas(title: str, width: float, height: float) -> tuple[Figure, Axes]:
@@ -60,8 +45,8 @@ def _task_canvas(title: str, lines: Sequence[TaskRisk]) -> tuple[Figure, Axes]:
     return figure, axes
 
 
-def _errors(report: Report) -> Figure:
-    lines = sorted(report.tasks, key=lambda line: -np.nan_to_num(line.estimated_rmse))
+def draw_errors(tasks: Sequence[TaskRisk]) -> Figure:
+    lines = sorted(tasks, key=lambda line: -np.nan_to_num(line.estimated_rmse))
     figure, axes = _task_canvas("How wrong will each task be?", lines)
     values = np.array([(line.empirical_rmse, line.estimated_rmse, line.alone_rmse) for line in lines])
     size, at = 7 if len(lines) <= MOST_NAMES else 3, range(len(lines))
@@ -78,8 +63,7 @@ def _errors(report: Report) -> Figure:
     return figure
 
 
-def _gain(report: Report) -> Figure:
-    lines = report.by_gain()
+def draw_gain(lines: Sequence[TaskRisk]) -> Figure:
     figure, axes = _task_canvas("Did sharing help?", lines)
     value, low, high = np.array([(line.gain, line.gain_low, line.gain_high) for line in lines]).T.clip(min=-1)
     few = len(lines) <= MOST_NAMES
@@ -95,7 +79,7 @@ def _gain(report: Report) -> Figure:
     return figure
 
 
-def _scatter(held_out: HeldOut) -> Figure:
+def draw_scatter(held_out: HeldOut) -> Figure:
     figure, axes = _canvas("Predicted against observed", 5.2, 5.2)
     many = len(held_out.observed) > 200
     axes.scatter(held_out.observed, held_out.predicted, s=7 if many else 25, alpha=0.4 if many else 0.9, c=BLUE, lw=0)
@@ -105,7 +89,7 @@ def _scatter(held_out: HeldOut) -> Figure:
     return figure
 
 
-def _correlations(correlations: Correlations) -> Figure:
+def draw_correlations(correlations: Correlations) -> Figure:
     names, matrix = correlations.tasks, correlations.matrix.cpu().numpy()
     side = 4.2 + 0.08 * min(len(names), MOST_NAMES)
     figure, axes = _canvas("Learned task correlations", side + 1, side)
@@ -121,7 +105,7 @@ def _correlations(correlations: Correlations) -> Figure:
     return figure
 
 
-def _weights(weights: dict[str | int, float]) -> Figure:
+def draw_weights(weights: dict[str | int, float]) -> Figure:
     names = sorted(weights, key=lambda name: -weights[name])[:MOST_NAMES]
     figure, axes = _canvas("Source weights", 6, 1.4 + 0.2 * len(names))
     bars = axes.barh(range(len(names)), [float(weights[name]) for name in names], color=BLUE)
@@ -132,7 +116,7 @@ def _weights(weights: dict[str | int, float]) -> Figure:
     return figure
 
 
-def _curves(curves: Curves) -> Figure:
+def draw_curves(curves: Curves) -> Figure:
     columns = math.ceil(math.sqrt(len(curves.curves)))
     rows = math.ceil(len(curves.curves) / columns)
     figure = Figure(figsize=(4 + 1.6 * columns, 2.6 + 1.3 * rows), dpi=110, layout="constrained")

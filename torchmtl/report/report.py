@@ -138,9 +138,17 @@ class Report:
         They are "errors", "gain", "predicted_vs_observed" and, where they apply, "task_correlations",
         "source_weights" and "response_curves".
         """
-        from torchmtl.report.plots import draw
+        from torchmtl.report import plots
 
-        return draw(self)
+        figures = {"errors": plots.draw_errors(self.tasks), "gain": plots.draw_gain(self.by_gain())}
+        figures["predicted_vs_observed"] = plots.draw_scatter(self.held_out)
+        if self.correlations is not None and len(self.correlations.tasks) > 1:
+            figures["task_correlations"] = plots.draw_correlations(self.correlations)
+        if self.source_weights:
+            figures["source_weights"] = plots.draw_weights(self.source_weights)
+        if self.curves is not None:
+            figures["response_curves"] = plots.draw_curves(self.curves)
+        return figures
 
     def save_plots(self, folder: str | os.PathLike[str]) -> list[Path]:
         """Write each figure to `folder` as `<name>.png`, and return the paths."""

@@ -12,7 +12,7 @@ from numbers import Real
 from scipy.special import stdtrit
 from torch import Tensor
 
-FEWEST_TO_RANK = 30  # scores; a quantile of fewer is noisier than a Student-t one
+RANKED = (20, 30)  # scores: a quantile of fewer is noisier than a Student-t one, and of more is safer
 
 
 def check_coverage(coverage: float) -> float:
@@ -31,16 +31,25 @@ def std_multiplier(scores: Tensor) -> float:
     return math.sqrt(scores.square().mean()) if len(scores) else 1.0
 
 
-def interval_multiplier(scores: Tensor, coverage: float) -> float:
+def reliance(count: int) -> float:
+    """How far that many scores can speak for themselves: 0 up to 20, and rising evenly to 1 at 30."""
+    return min(max((count - RANKED[0]) / (RANKED[1] - RANKED[0]), 0.0), 1.0)
+
+
+def interval_multiplier(scores: Tensor, coverage: float, *, spread: float | None = None) -> float:
     """The q for which a new score lies in [-q, q] with probability `coverage`. It grows with `coverage`.
 
     This is the conformal quantile: the absolute score of rank (n + 1)·coverage, interpolated. Past the largest score
-    it goes on as a Student-t quantile does. With fewer than 30 scores it is their root mean square times the
-    Student-t quantile on n degrees of freedom, which is exact for independent normal scores.
+    it goes on as a Student-t quantile does. With few scores it gives way to their `spread`, by default their root mean
+    square, times the Student-t quantile on n degrees of freedom, which is exact for independent normal scores.
     """
-    coverage, n = check_coverage(coverage), len(scores)
-    if n < FEWEST_TO_RANK:
-        return std_multiplier(scores) * student_t(coverage, max(n, 1))
+    coverage, weight = check_coverage(coverage), reliance(len(scores))
+    normal = (std_multiplier(scores) if spread is None else spread) * student_t(coverage, max(len(scores), 1))
+    return (1 - weight) * normal + weight * _conformal(scores, coverage) if weight else normal
+
+
+def _conformal(scores: Tensor, coverage: float) -> float:
+    n = len(scores)
     sizes, rank = scores.abs(), (n + 1) * coverage
     if rank >= n:
         return sizes.max().item() * student_t(coverage, n) / student_t(n / (n + 1), n)

@@ -9,7 +9,7 @@ from lightning.fabric import Fabric
 from torch import Tensor
 
 from torchmtl.estimator import to_device
-from torchmtl.solvers.team import ALONE, Team
+from torchmtl.solvers.team import Team
 from torchmtl.threads import Item, Result
 
 
@@ -44,10 +44,8 @@ class FabricTeam(Team):
             raise ValueError("The ranks were given different rows. Pass all rows, in the same order, on every rank.")
 
 
-def join(fabric: Fabric | None, device: torch.device, rows: list[Tensor]) -> Team:
+def join(fabric: Fabric, device: torch.device, rows: list[Tensor]) -> Team:
     """The team of `fabric`, once its ranks are seen to hold the same `rows`."""
-    if fabric is None:
-        return ALONE
     team = FabricTeam(fabric, device)
     team.require_same(*rows)
     return team

@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 
-class Newton(torch.optim.Optimizer):
+class Newton:
     """Levenberg-Marquardt steps on one parameter vector.
 
     Args:
-        parameters: A list of the one vector.
+        parameter: The vector.
         value: The loss at the present parameters, without a gradient.
         curvature: A positive definite stand-in for the Hessian, at the point of the latest gradient.
         tolerance: `converged` is set once a step gains less than this.
@@ -22,22 +21,22 @@ class Newton(torch.optim.Optimizer):
 
     def __init__(
         self,
-        parameters: list[nn.Parameter],
+        parameter: nn.Parameter,
         *,
         value: Callable[[], Tensor],
         curvature: Callable[[], Tensor],
         tolerance: float,
         reach: float = 2.0,
     ) -> None:
-        super().__init__(parameters, {})
+        self.parameter = parameter
         self.value, self.curvature, self.tolerance, self.reach = value, curvature, tolerance, reach
         self.damping, self.converged = 0.0, False
 
     @torch.no_grad()
-    def step(self, closure: Any = None) -> Any:
-        loss = closure()
-        (parameter,) = self.param_groups[0]["params"]
+    def step(self, closure: Callable[[], Tensor]) -> Tensor:
+        loss, parameter = closure(), self.parameter
         start, gradient, hessian = parameter.clone(), parameter.grad, self.curvature()
+        assert gradient is not None
         for _ in range(6):
             while (move := self._move(gradient, hessian)).abs().max() > self.reach:
                 self._damp()

@@ -18,7 +18,7 @@ from torch.utils.tensorboard.summary import custom_scalars
 
 from torchmtl.report import Report, TaskRisk
 from torchmtl.report.text import one_line
-from torchmtl.training.driver import as_logger
+from torchmtl.training.loggers import as_logger
 
 MOST_TASKS = 200  # with scalars of their own
 PER_PAGE = 12  # charts in a group of the custom layout

@@ -4,30 +4,25 @@ from __future__ import annotations
 
 import math
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from torchmtl.kernels.inputs import SparseRows, dense_part
-from torchmtl.multitask.curves import _candidates
-from torchmtl.multitask.groups import given_groups, named_groups
-from torchmtl.multitask.holdout import Plan, Scaled
-from torchmtl.multitask.model import Tuned
-from torchmtl.multitask.regressor import MultiTaskRegressor
-from torchmtl.multitask.retuning import RETUNE_ROWS, retune
+from torchmtl.multitask.curves import curve_columns
+from torchmtl.multitask.fitted import Fitted
 from torchmtl.report import Report, Residuals
 from torchmtl.report.records import Curve, Curves, spread_sample
-from torchmtl.risk.intervals import interval_multiplier
 from torchmtl.risk.verdict import FEWEST_TO_COMPARE, NEGLIGIBLE
 from torchmtl.transfer.average import Average
 from torchmtl.transfer.evidence import Evidence
+from torchmtl.transfer.fitted import FittedTransfer
 from torchmtl.transfer.sources import OurSources
 from torchmtl.transfer.target import Target
 from torchmtl.transfer.view import View
-
-if TYPE_CHECKING:
-    from torchmtl.transfer.regressor import TransferRegressor
+from torchmtl.validation.groups import given_groups, named_groups
+from torchmtl.validation.holdout import Plan
 
 GROUP_FOLDS = 5
 DECISIVE_ODDS = 10.0  # a Bayes factor that, with any held-out gain, means "helped"
@@ -36,24 +31,24 @@ CURVE_STEPS = 150
 
 @torch.inference_mode(False)
 @torch.no_grad()
-def transfer_report(model: TransferRegressor, groups: Any, feature: str | int | None, name: str) -> Report:
+def transfer_report(fitted: FittedTransfer, groups: Any, feature: str | int | None, name: str) -> Report:
     """See `TransferRegressor.report`."""
-    (sources, target), place = model._fitted, model._fitted_state["place"]
-    rows, ids = target.rows, _groups(model, groups)
+    (sources, target, state), place = fitted, fitted.state["place"]
+    rows, ids = target.rows, _groups(fitted, groups)
     held_out, alone, log_odds = _held_out(target, ids)
     weight = rows.weight / place.bincount()
     residuals = Residuals(rows.y, rows.y - target.mean(target.view), held_out, alone, weight, ids)
     residuals = replace(residuals[place], groups=place if ids is None else ids[place])
-    notes = [f"Column {column!r} was ignored: it is {reason}." for column, reason in model.ignored_columns_.items()]
-    notes += [f"Target rows left out for having no label: {model.missing_labels_:,}."] * bool(model.missing_labels_)
-    if gross := len(model.outliers_):
+    notes = [f"Column {column!r} was ignored: it is {reason}." for column, reason in sources.schema.ignored.items()]
+    notes += [f"Target rows left out for having no label: {state['missing']:,}."] * bool(state["missing"])
+    if gross := len(fitted.outliers):
         notes.append(f"Target labels down-weighted as gross errors, in the fit and in the errors above: {gross:,}.")
     unit = "one target row at a time" if ids is None else f"whole groups (there are {len(ids.unique()):,})"
     report = Report.of_target(
         residuals,
         name=name,
         method=f"Estimated RMSE is from holding out {unit}, with the model tuned again without them.",
-        source_weights=model.source_weights_,
+        source_weights=fitted.source_weights(),
         curves=_curves(sources, target, feature, name) if isinstance(sources, OurSources) else None,
         notes=notes,
     )
@@ -70,14 +65,14 @@ def _judged(report: Report, log_odds: float) -> Report:
     return replace(report, tasks=[line], overall=line, notes=[note, *report.notes])
 
 
-def _groups(model: TransferRegressor, groups: Any) -> Tensor | None:
+def _groups(fitted: FittedTransfer, groups: Any) -> Tensor | None:
     """An id for each distinct row."""
-    (sources, target), state = model._fitted, model._fitted_state
-    if (given := given_groups(groups, state.get("grouping", {}), state["rows"])) is not None:
-        given = given.to(model.device)[state["index"]]
+    (sources, target, state), device = fitted, fitted.target.rows.y.device
+    if (given := given_groups(groups, state["grouping"], state["rows"])) is not None:
+        given = given.to(device)[state["index"]]
         ids = given.new_zeros(len(target.rows)).scatter_reduce(0, state["place"], given, "amax")
     elif groups is not None:
-        ids = named_groups(groups, sources.schema, dense_part(target.view.x)).to(model.device)
+        ids = named_groups(groups, sources.schema, dense_part(target.view.x)).to(device)
     else:
         return None
     names, ids = ids.unique(return_inverse=True)
@@ -114,18 +109,8 @@ def _by_group(evidence: Evidence, ids: Tensor) -> Tensor:
     return residual
 
 
-def _retuned(model: MultiTaskRegressor, ids: Tensor | None) -> Tensor:
-    solution = model._fitted.solution
-    sample, plan = solution.sample, Plan.of(solution.posterior, ids, model.solver)
-
-    def scaled(tuned: Tuned) -> Scaled:
-        return Scaled(
-            tuned.problem(sample.points, sample.y, sample.weight * solution.trust), tuned.scale[sample.points.task]
-        )
-
-    if len(sample) > RETUNE_ROWS:
-        return plan.fixed(scaled(solution.tuned), solution.posterior)
-    return plan.retuned(lambda rows: scaled(retune(model, rows)))
+def _retuned(model: Fitted, ids: Tensor | None) -> Tensor:
+    return model.held_out(Plan.of(model.solution.posterior, ids, model.recipe.solver))[0]
 
 
 def _curves(sources: OurSources, target: Target, feature: str | int | None, name: str) -> Curves | None:
@@ -133,7 +118,7 @@ def _curves(sources: OurSources, target: Target, feature: str | int | None, name
     x, schema = target.view.x, sources.schema
     raw = torch.cat([dense_part(x), dense_part(sources.reference)])
     low, high = raw.nan_to_num(torch.inf).amin(0), raw.nan_to_num(-torch.inf).amax(0)
-    if not sources.share_schema or not (columns := _candidates(sources.models[0]._fitted, feature)):
+    if not sources.share_schema or not (columns := curve_columns(sources.models[0], feature)):
         return None
     central = (dense_part(target.evidence.scaling(x)).square().sum(1) + dense_part(x).isnan().sum(1)).argmin()
 
@@ -144,9 +129,8 @@ def _curves(sources: OurSources, target: Target, feature: str | int | None, name
 
     column = max(columns[:: len(columns) // 30 + 1], key=lambda column: target.mean(sweep(column, 9)).std().item())
     view = sweep(column, CURVE_STEPS)
-    mean, reach = target.mean(view), interval_multiplier(target.scores, 0.9) * target.variance(view).sqrt()
     lone, shown = raw.shape[1] == 1 and not isinstance(x, SparseRows), spread_sample(len(x), 500)
     dots = (dense_part(x)[shown, 0], target.rows.y[shown]) if lone else ()
-    curve = Curve(name, mean, mean - reach, mean + reach, *dots)
+    curve = Curve(name, target.mean(view), *target.interval(view, 0.9), *dots)
     remark = "" if lone else "other features held at typical values"
     return Curves(schema.names[column], dense_part(view.x)[:, column], [curve], remark)

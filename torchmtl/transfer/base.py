@@ -14,15 +14,23 @@ from torchmtl.data.rows import as_vector, count_rows, observed
 from torchmtl.data.schema import Schema
 from torchmtl.estimator import Estimator
 from torchmtl.kernels.inputs import Inputs, as_inputs
-from torchmtl.transfer.domains import Domains, Sample, blaming, has_labels, source_arguments, stack, target_rows
+from torchmtl.training.loggers import as_logger
+from torchmtl.transfer.domains import (
+    SOLE_SOURCE,
+    Domains,
+    Sample,
+    blaming,
+    has_labels,
+    source_arguments,
+    stack,
+    target_rows,
+)
 
 if TYPE_CHECKING:
     from lightning.pytorch.loggers import Logger
 
 State: TypeAlias = dict[str, Any]
 Function: TypeAlias = Callable[[Inputs], Tensor]
-
-SOLE_SOURCE = "source"  # the name of a source that was given none
 
 
 class Fitted(NamedTuple):
@@ -67,7 +75,7 @@ class Transfer(Estimator[Fitted]):
             source_sample_weight: Of the source rows.
             logger: A folder for TensorBoard, or a Lightning logger.
         """
-        logger = open_logger(logger)
+        logger = as_logger(logger)
         schema, data = self._read(
             X_source, y_source, X_target, y_target, source, X_unlabelled, sample_weight, source_sample_weight
         )
@@ -143,24 +151,6 @@ class Transfer(Estimator[Fitted]):
             return empty, x
         target = Sample(x[rows.index.to(self.device)], rows.y.to(self.device), rows.weight.to(self.device))
         return target.merged()[0], x[as_vector(y, len(x), "y").isnan().nonzero()[:, 0].to(self.device)]
-
-
-def open_logger(logger: Any) -> Logger | None:
-    """`training.driver.as_logger`, without importing Lightning for None."""
-    if logger is None:
-        return None
-    from torchmtl.training.driver import as_logger
-
-    return as_logger(logger)
-
-
-def source_logger(logger: Logger | None, position: int) -> Logger | None:
-    """`logger`, with tags under `source_<position>/`."""
-    if logger is None:
-        return None
-    from torchmtl.training.prefixed import PrefixedLogger
-
-    return PrefixedLogger(logger, f"source_{position}")
 
 
 def check_positive(value: Any, name: str) -> Any:

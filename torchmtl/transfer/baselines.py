@@ -9,13 +9,14 @@ from torch import Tensor
 
 from torchmtl.kernels.inputs import Inputs, dense_part, inputs_from_state, inputs_state
 from torchmtl.risk.bounds import Bound
-from torchmtl.transfer import manifold
-from torchmtl.transfer.base import Function, State, Transfer, check_positive, source_logger
-from torchmtl.transfer.domains import Domains, Sample
-from torchmtl.transfer.kmm import reweighted
-from torchmtl.transfer.offset import OffsetTransfer
-from torchmtl.transfer.ridge import Ridge, points, tune
-from torchmtl.transfer.similarity import KernelChoice, Similarity, candidates, check_kernel, squared_distances
+from torchmtl.training.loggers import source_logger
+from torchmtl.transfer.base import Function, State, Transfer, check_positive
+from torchmtl.transfer.domains import Domains, Sample, points
+from torchmtl.transfer.papers import manifold
+from torchmtl.transfer.papers.kmm import reweighted
+from torchmtl.transfer.papers.offset import OffsetTransfer
+from torchmtl.transfer.papers.ridge import Ridge, tune
+from torchmtl.transfer.papers.similarity import KernelChoice, Similarity, candidates, check_kernel, squared_distances
 
 if TYPE_CHECKING:
     from lightning.pytorch.loggers import Logger

@@ -10,9 +10,9 @@ import torch
 from torch import Tensor
 
 from torchmtl.data.features.scaling import FeatureScaler
+from torchmtl.data.schema import Columns
 from torchmtl.kernels.inputs import Inputs, SparseRows, as_inputs, dense_part
-from torchmtl.transfer.domains import Sample, as_columns, stack
-from torchmtl.transfer.similarity import unlabelled
+from torchmtl.transfer.domains import Sample, stack, unlabelled
 from torchmtl.transfer.view import Profile, View
 
 SMOOTH_WIDTHS = (2.0, 1.0, 0.5, 0.25, 0.125)  # of RBF kernels, in units of the inputs' spread
@@ -47,7 +47,7 @@ class Scaling:
         """Spreads are the target's, shrunk towards those of `reference`, since a few rows tell little."""
         others = unlabelled(reference)
         weight = torch.cat([target.weight, others.weight * REFERENCE_WEIGHT / max(len(others), 1)])
-        columns = as_columns(stack(target.x, reference))
+        columns = Columns.of(stack(target.x, reference))
         scaler = FeatureScaler.fit(columns, weight)
         ours, theirs = scaler(columns).dense[:, : scaler.smooth].split([len(target), len(others)])
         centre = target.mean(ours.T)
@@ -59,7 +59,7 @@ class Scaling:
         return cls(scaler.state(), centre, gain, parts**-0.5)
 
     def __call__(self, x: Inputs) -> Inputs:
-        dense, sparse = FeatureScaler(**self.scaler)(as_columns(x))
+        dense, sparse = FeatureScaler(**self.scaler)(Columns.of(x))
         dense = (dense[:, : len(self.centre)] - self.centre) * self.gain
         return as_inputs(dense, None if sparse is None else sparse * self.sparse_gain)
 

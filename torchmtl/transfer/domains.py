@@ -13,8 +13,11 @@ from torch import Tensor
 from torchmtl.data.arguments import resolve
 from torchmtl.data.rows import Observed, as_vector, count_rows, observed
 from torchmtl.data.schema import Columns
+from torchmtl.kernels.covariance import Points
 from torchmtl.kernels.inputs import Inputs, SparseRows, as_inputs, dense_part
 from torchmtl.solvers.merge import equal_rows
+
+SOLE_SOURCE = "source"  # the name of a source that was given none
 
 
 @dataclass(frozen=True)
@@ -56,7 +59,7 @@ class Sample:
 
         A copy of a row would otherwise predict it when it is held out, and tuning would favour interpolation.
         """
-        x = as_inputs(dense_part(self.x).nan_to_num(-1e9), as_columns(self.x).sparse)  # so that NaN equals NaN
+        x = as_inputs(dense_part(self.x).nan_to_num(-1e9), Columns.of(self.x).sparse)  # so that NaN equals NaN
         groups = equal_rows(x, self.y.unique(return_inverse=True)[1])
         order = equal_rows(x[groups.first]).of_row.argsort(stable=True)
         distinct = replace(self[groups.first], weight=groups.sum(self.weight))
@@ -99,8 +102,14 @@ def stack(a: Inputs, b: Inputs) -> Inputs:
     return dense
 
 
-def as_columns(x: Inputs) -> Columns:
-    return Columns(x.dense, x.sparse) if isinstance(x, SparseRows) else Columns(x, None)
+def points(x: Inputs, task: int = 0) -> Points:
+    return Points(x, dense_part(x).new_full((len(x),), task, dtype=torch.long))
+
+
+def unlabelled(x: Inputs) -> Sample:
+    """Inputs as a sample of unit weights and zero labels."""
+    zeros = dense_part(x).new_zeros(len(x))
+    return Sample(x, zeros, zeros + 1)
 
 
 def thinned(rows: int, limit: int, device: torch.device) -> Tensor:

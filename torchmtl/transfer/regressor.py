@@ -12,18 +12,21 @@ from torchmtl.data.arguments import resolve
 from torchmtl.data.rows import Observed, count_rows, take
 from torchmtl.data.schema import Schema
 from torchmtl.estimator import Estimator, NotFittedError
-from torchmtl.multitask.groups import grouping
-from torchmtl.multitask.regressor import MultiTaskRegressor
-from torchmtl.risk.intervals import check_coverage, interval_multiplier, std_multiplier
+from torchmtl.multitask.fitted import Recipe
+from torchmtl.multitask.regressor import MultiTaskRegressor, recipe_of
+from torchmtl.risk.intervals import check_coverage
 from torchmtl.solvers.choose import check_solver
-from torchmtl.transfer.base import open_logger
+from torchmtl.training.loggers import as_logger
+from torchmtl.transfer.assessment import transfer_report
 from torchmtl.transfer.components import Scaling
 from torchmtl.transfer.domains import Sample, blaming, source_arguments, target_rows, thinned
 from torchmtl.transfer.evidence import Evidence
+from torchmtl.transfer.fitted import FittedTransfer
 from torchmtl.transfer.outliers import trust
 from torchmtl.transfer.sources import REFERENCE_ROWS, ForeignSource, OurSources, encode
 from torchmtl.transfer.target import Target
 from torchmtl.transfer.view import View
+from torchmtl.validation.groups import grouping
 
 if TYPE_CHECKING:
     from torchmtl.report import Report
@@ -38,12 +41,7 @@ class Labelled(NamedTuple):
     named: list[str]
 
 
-class Fitted(NamedTuple):
-    sources: OurSources | ForeignSource
-    target: Target
-
-
-class TransferRegressor(Estimator[Fitted]):
+class TransferRegressor(Estimator[FittedTransfer]):
     """Learns a target from few labels and one or more sources, and ignores a source that does not help.
 
     Each source is fitted by a `MultiTaskRegressor`, giving f(x). The target is y = w(x)·f(x) + b(x), averaged by
@@ -114,9 +112,9 @@ class TransferRegressor(Estimator[Fitted]):
             keep_all=self.keep_columns,
             unwanted=[y_target, groups, sample_weight],
         )
-        logger = open_logger(logger)
+        logger = as_logger(logger)
         with blaming("source"):
-            sources = OurSources.fit(self._template(), X_source, y_source, source, source_sample_weight, logger, fabric)
+            sources = OurSources.fit(self._recipe(), X_source, y_source, source, source_sample_weight, logger, fabric)
         return self._fit_target(sources, target, X_unlabelled, logger)
 
     @torch.inference_mode(False)
@@ -135,12 +133,13 @@ class TransferRegressor(Estimator[Fitted]):
         target = self._target(X, y, groups, sample_weight)
         sources, given = self._fitted.sources if self.is_fitted else None, self.source_model
         if isinstance(given, MultiTaskRegressor):
-            sources = sources if isinstance(sources, OurSources) and sources.holds(given) else OurSources.adopt(given)
+            is_current = isinstance(sources, OurSources) and sources.models[0] is given.contents()
+            sources = sources if is_current else OurSources.adopt(given.contents())
         elif given is not None:
             sources = ForeignSource.adopt(given, target.X, self.device)
         if sources is None:
             raise NotFittedError("There is no source yet. Call fit first, or pass source_model= to the constructor.")
-        return self._fit_target(sources, target, X_unlabelled, open_logger(logger))
+        return self._fit_target(sources, target, X_unlabelled, as_logger(logger))
 
     def _target(self, X: Any, y: Any, groups: Any, weight: Any) -> Labelled:
         with blaming("target"):
@@ -174,12 +173,13 @@ class TransferRegressor(Estimator[Fitted]):
             "grouping": given.grouping,
             "named": given.named,
             "missing": seen.missing,
+            "calibration": None,
         }
         if logger is not None:
             risk = rows.mean((rows.y - target.mean(view)).square())
             logger.log_metrics({"transfer/empirical_risk": risk.item()}, step=0)
             logger.finalize("success")
-        return self._store(state, Fitted(sources, target))
+        return self._store(state, FittedTransfer(sources, target, state))
 
     def forward(self, X: Any) -> Tensor:
         return self._fitted.target.mean(self._view(X))
@@ -191,13 +191,11 @@ class TransferRegressor(Estimator[Fitted]):
     def predict_std(self, X: Any) -> Tensor:
         """The standard deviation of a new label about its prediction, calibrated on held-out residuals."""
         target = self._fitted.target
-        return std_multiplier(target.scores) * target.variance(self._view(X)).sqrt()
+        return target.calibration.std(target.variance(self._view(X)))
 
     def predict_interval(self, X: Any, coverage: float = 0.9) -> tuple[Tensor, Tensor]:
         """(lower, upper), which hold a new label with probability `coverage`. They widen away from the labels."""
-        target, coverage, view = self._fitted.target, check_coverage(coverage), self._view(X)
-        mean, reach = target.mean(view), interval_multiplier(target.scores, coverage) * target.variance(view).sqrt()
-        return mean - reach, mean + reach
+        return self._fitted.target.interval(coverage=check_coverage(coverage), view=self._view(X))
 
     def report(self, groups: Any = None, *, feature: str | int | None = None, name: str = "target") -> Report:
         """The target's risk with and without the sources, a verdict on whether they helped, and their weights.
@@ -208,22 +206,17 @@ class TransferRegressor(Estimator[Fitted]):
             feature: The name or position of the feature to draw the curve along. By default, the strongest.
             name: What the report calls the target.
         """
-        from torchmtl.transfer.assessment import transfer_report
-
-        return transfer_report(self, groups, feature, name)
+        return transfer_report(self._fitted, groups, feature, name)
 
     @property
     def source_weights_(self) -> dict[str | int, float]:
         """The share of the fit's variation that follows each source, by name. The rest is the target's own."""
-        sources, target = self._fitted
-        shares = target.source_shares().tolist()
-        return dict(zip(sources.names(len(shares)), shares, strict=True))
+        return self._fitted.source_weights()
 
     @property
     def outliers_(self) -> Tensor:
         """The positions of the target rows whose labels were down-weighted as gross errors."""
-        state = self._fitted_state
-        return state["index"][state["trust"][state["place"]] < 1]
+        return self._fitted.outliers
 
     @property
     def missing_labels_(self) -> int:
@@ -242,18 +235,21 @@ class TransferRegressor(Estimator[Fitted]):
 
     def _view(self, X: Any) -> View:
         """A source of the user's is shown the columns that it saw in the fit."""
-        return self._fitted.sources.view(resolve(X, {}, unwanted=self._fitted_state.get("named", ())).X)
+        return self._fitted.sources.view(resolve(X, {}, unwanted=self._fitted_state["named"]).X)
 
-    def _template(self) -> MultiTaskRegressor:
-        given = isinstance(self.source_model, MultiTaskRegressor)
-        return (
-            self.source_model
-            if given
-            else MultiTaskRegressor(solver=self.solver, keep_columns=self.keep_columns).to(self.device)
-        )
+    def get_extra_state(self) -> dict[str, Any] | None:
+        """With the calibration, so that a loaded model tunes nothing."""
+        return self._state and self._state | {"calibration": list(self._fitted.target.calibration)}
 
-    def _build(self, state: dict[str, Any]) -> Fitted:
-        saved, rows = state["sources"], state["target"]
+    def _recipe(self) -> Recipe:
+        if isinstance(self.source_model, MultiTaskRegressor):
+            return recipe_of(self.source_model)
+        return Recipe(self.device, solver=self.solver, keep_columns=self.keep_columns)
+
+    def _build(self, state: dict[str, Any]) -> FittedTransfer:
+        saved = state["sources"]
         ours = "models" in saved
-        sources = OurSources(self._template(), saved) if ours else ForeignSource(self.source_model, saved, self.device)
-        return Fitted(sources, Target.from_state(rows, sources.profile))
+        sources = (
+            OurSources.restore(self._recipe(), saved) if ours else ForeignSource(self.source_model, saved, self.device)
+        )
+        return FittedTransfer(sources, Target.from_state(state["target"], sources.profile, state["calibration"]), state)

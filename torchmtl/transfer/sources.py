@@ -12,17 +12,16 @@ from torch import Tensor, nn
 from torchmtl.data.arrays import as_float64
 from torchmtl.data.labels import Labels
 from torchmtl.data.rows import count_rows, observed, take
-from torchmtl.data.schema import Schema
+from torchmtl.data.schema import Columns, Schema
 from torchmtl.estimator import Estimator, frozen, snapshot
 from torchmtl.kernels.blend import BlendKernel
 from torchmtl.kernels.covariance import Covariance, TaskMatrix, Term
 from torchmtl.kernels.inputs import Inputs, as_inputs, dense_part, inputs_from_state, inputs_state
-from torchmtl.multitask.regressor import MultiTaskRegressor
+from torchmtl.multitask.fitted import Fitted, Recipe
 from torchmtl.solvers.dense import DensePosterior
 from torchmtl.solvers.posterior import Problem
-from torchmtl.transfer.base import SOLE_SOURCE, source_logger
-from torchmtl.transfer.domains import Sample, as_columns, thinned
-from torchmtl.transfer.ridge import points
+from torchmtl.training.loggers import source_logger
+from torchmtl.transfer.domains import SOLE_SOURCE, Sample, points, thinned
 from torchmtl.transfer.view import Profile, View
 
 MOST_APART = 12  # more sources than this are fitted as one multi-task model
@@ -32,31 +31,30 @@ REFERENCE_ROWS = 200  # of the sources' inputs, which steady the scaling of a sm
 
 
 class OurSources:
-    """Sources fitted by `MultiTaskRegressor`: one model for each, or one for all."""
+    """Sources fitted as `MultiTaskRegressor` fits: one model for each, or one for all."""
 
-    def __init__(self, template: MultiTaskRegressor, state: dict[str, Any], models: Any = None) -> None:
-        self.state, self.schema = state, Schema.from_state(state["schema"])
+    def __init__(self, state: dict[str, Any], models: list[Fitted]) -> None:
+        self.state, self.models, self.schema = state, models, Schema.from_state(state["schema"])
         self.reference = inputs_from_state(state["reference"])
         self.share_schema = all(_same(part["schema"], state["schema"]) for part in state["models"])
-        self.models: list[MultiTaskRegressor] = models or [_like(template)._store(part) for part in state["models"]]
 
     @classmethod
-    def fit(
-        cls, template: MultiTaskRegressor, X: Any, y: Any, source: Any, weight: Any, logger: Any, fabric: Any
-    ) -> OurSources:
+    def restore(cls, recipe: Recipe, state: dict[str, Any]) -> OurSources:
+        return cls(state, [Fitted.restore(recipe, part) for part in state["models"]])
+
+    @classmethod
+    def fit(cls, recipe: Recipe, X: Any, y: Any, source: Any, weight: Any, logger: Any, fabric: Any) -> OurSources:
         count, source = count_rows(X), SOLE_SOURCE if source is None else source
-        schema, labels, rows = (
-            Schema.infer(X, keep_all=template.keep_columns),
-            Labels.infer(source),
-            observed(y, weight, count),
-        )
+        schema, labels = Schema.infer(X, keep_all=recipe.keep_columns), Labels.infer(source)
+        rows = observed(y, weight, count)
         index = rows.index.cpu()
         ids = labels.encode(source, count).cpu()[index]
         present, sizes = ids.unique(return_counts=True)
         apart = len(present) <= MOST_APART and sizes.min() >= FEWEST_APART
         parts = [(ids == at).nonzero()[:, 0] for at in present] if apart else [torch.arange(len(ids), device="cpu")]
         models = [
-            _like(template).fit(
+            Fitted.learn(
+                recipe,
                 take(X, index[part]),
                 rows.y[part],
                 ids[part],
@@ -66,32 +64,25 @@ class OurSources:
             )
             for position, part in enumerate(parts)
         ]
-        reference = encode(schema, take(X, index[thinned(len(index), REFERENCE_ROWS, index.device)]), template.device)
-        return cls._of(template, models, schema, [labels.names[at] for at in present], reference)
+        reference = encode(schema, take(X, index[thinned(len(index), REFERENCE_ROWS, index.device)]), recipe.device)
+        return cls._of(models, schema, [labels.names[at] for at in present], reference)
 
     @classmethod
-    def adopt(cls, model: MultiTaskRegressor) -> OurSources:
-        """The model as it is now: refitting it later changes nothing here."""
-        fitted = model._fitted
-        names = [model.tasks_[at] for at in _present(model).tolist()]
-        reference = fitted.columns[thinned(len(fitted.columns), REFERENCE_ROWS, model.device)]
-        twin = _like(model)._store(model._fitted_state, fitted)
-        return cls._of(model, [twin], fitted.schema, [SOLE_SOURCE] if names == [0] else names, reference)
+    def adopt(cls, model: Fitted) -> OurSources:
+        names = [model.labels.names[at] for at in _present(model).tolist()]
+        reference = model.columns[thinned(len(model.columns), REFERENCE_ROWS, model.recipe.device)]
+        return cls._of([model], model.schema, [SOLE_SOURCE] if names == [0] else names, reference)
 
     @classmethod
-    def _of(cls, template: MultiTaskRegressor, models: list[Any], schema: Schema, names: Any, x: Inputs) -> OurSources:
+    def _of(cls, models: list[Fitted], schema: Schema, names: Any, x: Inputs) -> OurSources:
         state = {
-            "models": [model._fitted_state for model in models],
+            "models": [model.state for model in models],
             "schema": schema.state(),
             "names": names,
             "labels": [_label_summary(model) for model in models],
             "reference": inputs_state(x),
         }
-        return cls(template, state, models)
-
-    def holds(self, model: MultiTaskRegressor) -> bool:
-        """Whether `model` is still the fit that was adopted."""
-        return self.state["models"][0] is model._state
+        return cls(state, models)
 
     def names(self, count: int) -> list[str | int]:
         return self.state["names"]
@@ -103,7 +94,7 @@ class OurSources:
     def _profile(self) -> Profile:
         kernels = []
         for model, (_, _, noise) in zip(self.models, self.state["labels"], strict=True):
-            if isinstance(kernel := model._fitted.solution.tuned.model.kernel("shared"), BlendKernel):
+            if isinstance(kernel := model.solution.tuned.model.kernel("shared"), BlendKernel):
                 # A source that explains next to nothing has weighted its features by chance.
                 trust = ((1 - noise.min()) / WEAK_SIGNAL).clamp(0, 1) ** 2
                 kernels.append(replace(kernel, scales=kernel.scales**trust, slopes=kernel.slopes**trust))
@@ -111,16 +102,16 @@ class OurSources:
         return Profile(level, unit, noise, kernels, self.reference)
 
     def view(self, X: Any) -> View:
-        x = encode(self.schema, X, self.models[0].device)
-        return self.view_encoded(x) if self.share_schema else self._view(x, [m._fitted.inputs(X) for m in self.models])
+        x = encode(self.schema, X, self.models[0].recipe.device)
+        return self.view_encoded(x) if self.share_schema else self._view(x, [m.inputs(X) for m in self.models])
 
     def view_encoded(self, x: Inputs) -> View:
         """The same from encoded rows, if all models encode them alike: see `share_schema`."""
-        return self._view(x, [as_inputs(*model._fitted.scaler(as_columns(x))) for model in self.models])
+        return self._view(x, [model.scaled(Columns.of(x)) for model in self.models])
 
     def _view(self, x: Inputs, scaled: list[Inputs]) -> View:
         predictions = [
-            model._fitted.solution.mean(points(inputs, task))
+            model.solution.mean(points(inputs, task))
             for model, inputs, tasks in zip(self.models, scaled, self._tasks, strict=True)
             for task in tasks
         ]
@@ -135,9 +126,9 @@ class OurSources:
         """Each model on a few of its rows, which stand for all. Its variance costs little, however large the source."""
         sketches = []
         for model in self.models:
-            solution = model._fitted.solution
+            solution = model.solution
             problem = solution.posterior.inner.problem
-            rows = problem[thinned(len(problem), REFERENCE_ROWS, model.device)]
+            rows = problem[thinned(len(problem), REFERENCE_ROWS, model.recipe.device)]
             covariance = Covariance((Term(solution.tuned.model.kernel("shared"), TaskMatrix(rows.y.new_ones(1, 1))),))
             noise = (rows.noise * len(rows) / len(problem)).clamp_min(1e-6)
             sketches.append(DensePosterior(Problem(covariance, points(rows.points.x), rows.y, noise)))
@@ -200,9 +191,9 @@ class ForeignSource:
         return Profile(predictions.mean(0), unit, torch.full_like(unit, 0.1), [], target.x[:0])
 
 
-def _label_summary(model: MultiTaskRegressor) -> Tensor:
+def _label_summary(model: Fitted) -> Tensor:
     """`Profile.level`, `unit` and `noise` for each task that has rows, shape (3, tasks)."""
-    solution = model._fitted.solution
+    solution = model.solution
     sample, columns = solution.sample, []
     noise = (solution.noise * solution.tuned.scale.square())[sample.points.task]
     if "mean" not in solution.posterior.exact:  # local models explain most noise as detail that no target shares
@@ -229,12 +220,8 @@ def _same(a: Any, b: Any) -> bool:
     return type(a) is type(b) and (torch.equal(a, b) if isinstance(a, Tensor) else a == b)
 
 
-def _like(template: MultiTaskRegressor) -> MultiTaskRegressor:
-    return MultiTaskRegressor(**template.settings()).to(template.device)
-
-
-def _present(model: MultiTaskRegressor) -> Tensor:
-    return model._fitted.solution.sample.points.task.unique()
+def _present(model: Fitted) -> Tensor:
+    return model.solution.sample.points.task.unique()
 
 
 def encode(schema: Schema, X: Any, device: torch.device) -> Inputs:

@@ -11,15 +11,14 @@ import torch
 from torch import Tensor
 
 from torchmtl.kernels.inputs import SparseRows
-from torchmtl.multitask.calibration import Calibration
-from torchmtl.multitask.regressor import MultiTaskRegressor
-from torchmtl.risk.intervals import FEWEST_TO_RANK, std_multiplier
+from torchmtl.multitask.fitted import Fitted, Recipe
+from torchmtl.risk.intervals import reliance, std_multiplier
 from torchmtl.transfer.average import Average, Mean, Spread
 from torchmtl.transfer.components import Scaling
-from torchmtl.transfer.domains import Sample
+from torchmtl.transfer.domains import Sample, points
 from torchmtl.transfer.evidence import MOST_LABELS, Evidence, HeldOut
-from torchmtl.transfer.ridge import points
 from torchmtl.transfer.view import Profile, View
+from torchmtl.validation.calibration import Calibration
 
 FEW_LABELS = 40  # with more, length-scales are tuned on the target too
 _BLOCK_ENTRIES = 2**16  # pairs of a label and a query, each of which takes a number per component
@@ -43,8 +42,9 @@ class Target:
     rows: Sample
     evidence: Evidence
     average: Average
-    tuned: list[MultiTaskRegressor]
+    tuned: list[Fitted]
     shares: Tensor
+    saved_calibration: list[Any] | None = None
 
     @classmethod
     def fit(cls, view: View, rows: Sample, profile: Profile, scaling: Scaling, logger: Any = None) -> Target:
@@ -54,10 +54,10 @@ class Target:
             return target
         X, labels = target._features(view), (rows.y - target._average(view).borrowed, rows.y)
         tuned = [
-            MultiTaskRegressor().to(y.device).fit(X, y, sample_weight=rows.weight, logger=log)
+            Fitted.learn(Recipe(y.device), X, y, sample_weight=rows.weight, logger=log)
             for y, log in zip(labels, (logger, None), strict=True)
         ]
-        left, alone = (model._fitted.solution.leave_one_out().residual for model in tuned)
+        left, alone = (model.solution.leave_one_out().residual for model in tuned)
         share = (rows.mean(alone * (alone - left)) / rows.mean((alone - left).square())).nan_to_num(1.0).clamp(0, 1)
         # Tuning flatters those residuals, so they cannot be compared with the average's. Its share is set instead.
         averaged = FEW_LABELS / len(rows) / 1.5 if len(rows) <= MOST_LABELS else 0.0
@@ -68,12 +68,12 @@ class Target:
         average = self._average(view)
         if not self.tuned:
             return average.total
-        left, alone = (model(self._features(view)) for model in self.tuned)
+        left, alone = (model.solution.mean(points(model.inputs(self._features(view)))) for model in self.tuned)
         return self.shares @ torch.stack([average.total, average.borrowed + left, alone])
 
     def variance(self, view: View) -> Tensor:
         """Of a new label under the model, before calibration."""
-        parts = [m._fitted.solution.variance(points(m._fitted.inputs(self._features(view)))) for m in self.tuned]
+        parts = [m.solution.variance(points(m.inputs(self._features(view)))) for m in self.tuned]
         if self.shares[0] > 0:
             parts.insert(0, torch.cat([self._spread.variance(view[rows]) for rows in self._blocks(view)]))
         return self.shares[-len(parts) :] @ torch.stack(parts)
@@ -81,18 +81,21 @@ class Target:
     @cached_property
     @torch.inference_mode(False)
     @torch.no_grad()
-    def scores(self) -> Tensor:
-        """Each label's held-out residual over its standard deviation under the model."""
+    def calibration(self) -> Calibration:
+        """From each label's held-out residual. Unless it was saved, it is computed on first use."""
+        if self.saved_calibration is not None:
+            return Calibration(*self.saved_calibration)
         parts = [_leave_one_out(model) for model in self.tuned]
         if self.shares[0] > 0:
             parts.insert(0, torch.stack([self.held_out_members.residual, self._spread.held_out_variance()]))
         residual, variance = torch.tensordot(self.shares[-len(parts) :], torch.stack(parts), 1)
         scores = (residual / variance.sqrt())[: len(residual) * (len(residual) > 1)]
-        if len(scores) >= FEWEST_TO_RANK:
-            return scores
         # A few small residuals are more often luck than proof, so they may widen the model's error bars but no more.
         size = std_multiplier(scores)
-        return scores / min(size, 1) if size else torch.ones_like(scores)
+        return Calibration.of(scores / min(size, 1) ** (1 - reliance(len(scores))) if size else torch.ones_like(scores))
+
+    def interval(self, view: View, coverage: float) -> tuple[Tensor, Tensor]:
+        return self.calibration.interval(self.mean(view), self.variance(view), coverage)
 
     @cached_property
     def held_out_members(self) -> HeldOut:
@@ -139,21 +142,21 @@ class Target:
             "weight": self.rows.weight,
             "scaling": vars(self.evidence.scaling),
             "average": vars(self.average),
-            "tuned": [model._fitted_state for model in self.tuned],
+            "tuned": [model.state for model in self.tuned],
             "shares": self.shares,
         }
 
     @classmethod
-    def from_state(cls, state: dict[str, Any], profile: Callable[[View, Tensor], Profile]) -> Target:
+    def from_state(cls, state: dict[str, Any], profile: Callable[[View, Tensor], Profile], calibration: Any) -> Target:
         view, y = View.from_state(state["view"]), state["y"]
         rows = Sample(view.x, y, state["weight"])
         evidence = Evidence(view, rows, profile(view, y), Scaling(**state["scaling"])).thinned()
-        tuned = [MultiTaskRegressor().to(y.device)._store(part) for part in state["tuned"]]
-        return cls(view, rows, evidence, Average(**state["average"]), tuned, state["shares"])
+        tuned = [Fitted.restore(Recipe(y.device), part) for part in state["tuned"]]
+        return cls(view, rows, evidence, Average(**state["average"]), tuned, state["shares"], calibration)
 
 
-def _leave_one_out(model: MultiTaskRegressor) -> Tensor:
+def _leave_one_out(model: Fitted) -> Tensor:
     """Residuals and their variances. The residuals are widened as far as the model's own tuning flattered them."""
-    residual, variance = model._fitted.solution.leave_one_out()
-    widening = Calibration.of(model).scores.abs().mean() / (residual.abs() / variance.sqrt()).mean()
+    residual, variance = model.solution.leave_one_out()
+    widening = model.calibration.scores.abs().mean() / (residual.abs() / variance.sqrt()).mean()
     return torch.stack([residual * widening.nan_to_num(1.0), variance])

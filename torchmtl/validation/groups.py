@@ -54,11 +54,11 @@ def grouping(arguments: Arguments, rows: int) -> dict[str, Any]:
 
 def given_groups(groups: Any, kept: dict[str, Any], rows: int) -> Tensor | None:
     """The ids for a report's `groups`, by default those of the fit. None without any, or if it names a feature."""
-    if groups is None or (isinstance(groups, str) and groups == kept.get("column")):
-        return None if kept.get("ids") is None else kept["ids"].cpu()
+    if groups is None or (isinstance(groups, str) and groups == kept["column"]):
+        return None if kept["ids"] is None else kept["ids"].cpu()
     if isinstance(groups, str):
         return None
-    require_aligned({"the fitted X": kept.get("order"), "groups": row_order(groups)})
+    require_aligned({"the fitted X": kept["order"], "groups": row_order(groups)})
     return group_ids(groups, rows)
 
 

@@ -12,12 +12,13 @@ from gpytorch.kernels import Kernel
 from torch import Tensor
 
 from torchmtl.data.features.scaling import FeatureScaler
+from torchmtl.data.schema import Columns
 from torchmtl.estimator import frozen, snapshot
 from torchmtl.kernels import blend
 from torchmtl.kernels.inputs import Inputs, SparseRows, as_inputs, dense_part
 from torchmtl.kernels.module import ModuleKernel
 from torchmtl.kernels.named import base_kernel
-from torchmtl.transfer.domains import Sample, as_columns, thinned
+from torchmtl.transfer.domains import Sample, thinned
 
 KernelChoice: TypeAlias = str | Kernel
 
@@ -57,7 +58,7 @@ class Similarity:
         """What the kernel sees: standardised inputs for a named one, and the user's own otherwise."""
         if not isinstance(self.choice, str):
             return x
-        return as_inputs(*FeatureScaler(**self.state["scaler"])(as_columns(x)))
+        return as_inputs(*FeatureScaler(**self.state["scaler"])(Columns.of(x)))
 
     def gram(self, a: Inputs, b: Inputs) -> Tensor:
         return self._kernel.gram(self.scaled(a), self.scaled(b))
@@ -80,18 +81,12 @@ def candidates(choice: KernelChoice, rows: Sample, widths: Sequence[float] = WID
     """The kernels to try. A named one sees inputs standardised over `rows`, at each width times their spread."""
     if not isinstance(choice, str):
         return [Similarity(choice, {"values": snapshot(choice)})]
-    scaler = FeatureScaler.fit(as_columns(rows.x), rows.weight, keep_layout=True)
+    scaler = FeatureScaler.fit(Columns.of(rows.x), rows.weight, keep_layout=True)
     spread = max(int(scaler.scale.isfinite().sum()) + isinstance(rows.x, SparseRows), 1) ** 0.5
     return [
         Similarity(choice, {"scaler": scaler.state(), "width": width, "lengthscale": width * spread})
         for width in ((1.0,) if choice == "linear" else widths)
     ]
-
-
-def unlabelled(x: Inputs) -> Sample:
-    """Inputs as a sample of unit weights and zero labels."""
-    zeros = dense_part(x).new_zeros(len(x))
-    return Sample(x, zeros, zeros + 1)
 
 
 def squared_distances(a: Inputs, b: Inputs) -> Tensor:

@@ -14,12 +14,12 @@ from torchmtl.risk.bounds import Bound
 from torchmtl.risk.transfer_bounds import cdm_bound
 from torchmtl.solvers.dense import DensePosterior
 from torchmtl.transfer.base import Function, State, Transfer, check_choice, check_positive
-from torchmtl.transfer.cdm_setup import Setup, Sides, Smooth
 from torchmtl.transfer.domains import Domains
-from torchmtl.transfer.kmm import reweighted
-from torchmtl.transfer.matching import MatchingObjective
-from torchmtl.transfer.ridge import Ridge, ridge_problem, tune
-from torchmtl.transfer.similarity import WIDTHS, KernelChoice, candidates, check_kernel
+from torchmtl.transfer.papers.cdm_setup import Setup, Sides, Smooth
+from torchmtl.transfer.papers.kmm import reweighted
+from torchmtl.transfer.papers.matching import MatchingObjective
+from torchmtl.transfer.papers.ridge import Ridge, ridge_problem, tune
+from torchmtl.transfer.papers.similarity import WIDTHS, KernelChoice, candidates, check_kernel
 
 if TYPE_CHECKING:
     from lightning.pytorch.loggers import Logger

@@ -8,12 +8,13 @@ import torch
 
 from torchmtl.risk.bounds import Bound
 from torchmtl.risk.transfer_bounds import multi_source_bound
-from torchmtl.transfer.base import Function, State, Transfer, check_choice, source_logger
-from torchmtl.transfer.cdm import CDMTransfer
+from torchmtl.training.loggers import source_logger
+from torchmtl.transfer.base import Function, State, Transfer, check_choice
 from torchmtl.transfer.domains import Domains
-from torchmtl.transfer.offset import OffsetTransfer
-from torchmtl.transfer.ridge import Ridge
-from torchmtl.transfer.similarity import candidates
+from torchmtl.transfer.papers.cdm import CDMTransfer
+from torchmtl.transfer.papers.offset import OffsetTransfer
+from torchmtl.transfer.papers.ridge import Ridge
+from torchmtl.transfer.papers.similarity import candidates
 
 if TYPE_CHECKING:
     from lightning.pytorch.loggers import Logger

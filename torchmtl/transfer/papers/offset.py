@@ -10,9 +10,9 @@ from torchmtl.risk.bounds import Bound
 from torchmtl.risk.transfer_bounds import offset_bound
 from torchmtl.transfer.base import Function, State, Transfer, check_choice, check_positive
 from torchmtl.transfer.domains import Domains
-from torchmtl.transfer.kmm import reweighted
-from torchmtl.transfer.ridge import Ridge
-from torchmtl.transfer.similarity import KernelChoice, candidates, check_kernel
+from torchmtl.transfer.papers.kmm import reweighted
+from torchmtl.transfer.papers.ridge import Ridge
+from torchmtl.transfer.papers.similarity import KernelChoice, candidates, check_kernel
 
 if TYPE_CHECKING:
     from lightning.pytorch.loggers import Logger

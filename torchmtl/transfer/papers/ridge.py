@@ -9,14 +9,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torchmtl.kernels.covariance import Covariance, Points, TaskMatrix, Term
-from torchmtl.kernels.inputs import Inputs, dense_part, inputs_from_state, inputs_state
+from torchmtl.kernels.covariance import Covariance, TaskMatrix, Term
+from torchmtl.kernels.inputs import Inputs, inputs_from_state, inputs_state
 from torchmtl.risk.bounds import Bound
 from torchmtl.risk.transfer_bounds import no_transfer_bound
 from torchmtl.solvers.choose import restore, solution_state, solve
 from torchmtl.solvers.posterior import Posterior, Problem
-from torchmtl.transfer.domains import Sample, thinned
-from torchmtl.transfer.similarity import KernelChoice, Similarity
+from torchmtl.transfer.domains import Sample, points, thinned
+from torchmtl.transfer.papers.similarity import KernelChoice, Similarity
 
 RIDGES = (1e2, 1e1, 1.0, 0.3, 0.1, 0.03, 1e-2, 3e-3, 1e-3, 1e-4, 1e-5, 1e-6)  # strongest first
 TUNING_ROWS = 600  # leave-one-out compares settings on at most this many rows
@@ -47,10 +47,6 @@ def tune(kernels: Sequence[Similarity], ridge: float | None, rows: Sample) -> tu
     errors = torch.stack([rows.mean(held_out(k.gram(rows.x, rows.x), rows, ridges).square()) for k in kernels])
     kernel, position = least(errors)
     return kernels[kernel], ridges[position], errors[kernel, position].item()
-
-
-def points(x: Inputs, task: int = 0) -> Points:
-    return Points(x, dense_part(x).new_full((len(x),), task, dtype=torch.long))
 
 
 def ridge_problem(kernel: Similarity, ridge: float, rows: Sample) -> Problem:

@@ -11,8 +11,8 @@ from torch import Tensor
 from torchmtl.kernels.inputs import Inputs
 from torchmtl.risk.rates import series_exponent, transfer_exponent, transfer_wins
 from torchmtl.transfer.base import Function, State, Transfer
-from torchmtl.transfer.cosines import Series
 from torchmtl.transfer.domains import Domains
+from torchmtl.transfer.papers.cosines import Series
 
 if TYPE_CHECKING:
     from lightning.pytorch.loggers import Logger

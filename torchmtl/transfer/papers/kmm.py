@@ -7,8 +7,8 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from torchmtl.transfer.domains import Domains, Sample
-from torchmtl.transfer.similarity import KernelChoice, candidates, unlabelled
+from torchmtl.transfer.domains import Domains, Sample, unlabelled
+from torchmtl.transfer.papers.similarity import KernelChoice, candidates
 
 LARGEST_WEIGHT = 1000.0
 _STEPS = 3000

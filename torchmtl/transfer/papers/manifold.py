@@ -11,9 +11,9 @@ from torch import Tensor
 
 from torchmtl.kernels.inputs import Inputs
 from torchmtl.transfer.domains import Sample
-from torchmtl.transfer.kmm import bounded_least_squares
-from torchmtl.transfer.ridge import least
-from torchmtl.transfer.similarity import squared_distances
+from torchmtl.transfer.papers.kmm import bounded_least_squares
+from torchmtl.transfer.papers.ridge import least
+from torchmtl.transfer.papers.similarity import squared_distances
 
 LARGEST_GRAPH = 5_000
 

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from torchmtl.kernels.inputs import Inputs, dense_part
 from torchmtl.transfer.domains import Sample
-from torchmtl.transfer.ridge import least
+from torchmtl.transfer.papers.ridge import least
 
 LARGEST_BASIS = 20_000
 LARGEST_TUNED_BASIS = 1_000

@@ -13,9 +13,9 @@ from torchmtl.kernels.inputs import Inputs, inputs_from_state, inputs_state
 from torchmtl.solvers.dense import DensePosterior
 from torchmtl.solvers.linalg import cholesky_solve
 from torchmtl.transfer.domains import Sample, stack
-from torchmtl.transfer.matching import Matching
-from torchmtl.transfer.ridge import for_tuning, held_out, least, ridge_problem
-from torchmtl.transfer.similarity import KernelChoice, Similarity
+from torchmtl.transfer.papers.matching import Matching
+from torchmtl.transfer.papers.ridge import for_tuning, held_out, least, ridge_problem
+from torchmtl.transfer.papers.similarity import KernelChoice, Similarity
 
 PENALTIES = (1e2, 1e1, 1.0, 1e-1, 1e-2, 1e-3, 1e-4)
 

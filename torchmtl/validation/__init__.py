@@ -1,0 +1,1 @@
+"""Judging a model on rows that it has not seen."""
