@@ -72,6 +72,7 @@ def test_later_rows_are_read_by_the_record(fitted, new, expected):
         (SIZES, ["99999"], "code for a missing value"),
         (SIZES, ["no"], "not a number"),
         (SIZES, pd.to_timedelta([1], "h"), "not a number"),
+        (SIZES, [1j], "not a number"),
         (SIZES, DAYS[:1], "not a number"),
         (pd.to_timedelta([1, 2], "h"), [0.25], "not a duration"),
         (DAYS, ["2023-03-05T12:00+01:00"], "has a time zone or offset, but the fitted times have none"),
@@ -157,6 +158,7 @@ def test_one_label_typed_in_several_ways_is_one():
         *["EUR {:.2f}", "R$ {:.2f}", "₹{:.0f}", "{:.2f} zł", "CHF {:.0f}", "Rs. {:.0f}", "kr {:.0f}", "({:.2f} €)"],
         *["US${:,.2f}", "{:.1f}%", "{:.1f} µg/m³", "{:.0f} sq ft", "pH {:.1f}", "<{:.1f}", "{:.1f} ± 0.2", "{:.0f}k"],
         *["{:.0f}h 30min", "{:.1f}*", "R{:.2f}", "{:.0f}元", "approx. {:.0f}", "{:.1f} miles per hour", "{:.1e} Pa"],
+        *["'{:.1f}", "{:.1f} x10^3", "{:.1f}/100", "лв {:.0f}", "{:.0f} 1/2"],
     ],
 )
 def test_marked_numbers_never_become_words(form):
@@ -173,12 +175,15 @@ def test_non_detects_never_make_words(mark, detects, typed):
         values(column)
 
 
-def test_a_few_prices_never_become_words():
+@pytest.mark.parametrize("few", [["$9", "$19"], ["EUR 9.99", "EUR 19.99"], ["9,99 zł"], ["ND"] * 5 + ["1", "2", "3"]])
+def test_a_few_prices_or_counts_never_become_words(few):
     with pytest.raises(ValueError, match="is not a number"):
-        values(["$9.99", "$19.99"] * 30)
+        values(few * 30)
 
 
-@pytest.mark.parametrize("form", ["site {}", "S{:03}", "{0}-{0}5", "E{}.9x", "A{0}-B{0}", "Golf 20{:02}", "#{}"])
+@pytest.mark.parametrize(
+    "form", ["site {}", "S{:03}", "{0}-{0}5", "E{}.9x", "A{0}-B{0}", "Golf 20{:02}", "#{}", "10.0.0.{}", "1.{}.2"]
+)
 def test_numbered_labels_stay_labels(form):
     assert values([form.format(at % 20) for at in range(60)]).shape == (60, 20)
 
@@ -197,7 +202,10 @@ def test_months_in_other_languages(language, form):
     np.testing.assert_array_equal(values([format_date(day, form, language) for day in DAYS])[:, 0], expected)
 
 
-@pytest.mark.parametrize("form", ["%d Xyz %Y", "%Y-%m-%d 12:00 CET", "%b %d"])
+@pytest.mark.parametrize(
+    "form",
+    ["%d Xyz %Y", "%d tháng %m, %Y", "%Y-%m-%d 12:00 CET", "%b %d", "%m/%y", "%c", "%Y%m%dT%H%M%S", "%d.%m.%Y %H.%M"],
+)
 def test_dates_that_cannot_be_read_are_refused(form):
     with pytest.raises(ValueError, match="row 0, column 'c'"):
         values(DAYS.strftime(form))

@@ -24,7 +24,7 @@ _KINDS = {  # by the names that pandas gives to types
     **dict.fromkeys(["integer", "floating", "mixed-integer-float", "decimal"], "number"),
     **dict.fromkeys(["datetime64", "datetime", "date", "period"], "date"),
     **dict.fromkeys(["timedelta64", "timedelta"], "duration"),
-    **{"boolean": "boolean", "time": "time", "string": "text", "bytes": "text", "interval": "label"},
+    **{"boolean": "boolean", "time": "time", "string": "text", "bytes": "text", "complex": "complex"},
 }
 
 
@@ -51,7 +51,11 @@ class Cells:
     """One column of a table. `missing` are more spellings of a missing value."""
 
     def __init__(self, column: pd.Series, origin: str = "", missing: Sequence[str] = ()) -> None:
-        if isinstance(column.dtype, pd.ArrowDtype) and column.dtype.kind not in "Uiuf":
+        if (
+            isinstance(column.dtype, pd.ArrowDtype)
+            and column.dtype.kind not in "Uiu"
+            and column.dtype != "double[pyarrow]"
+        ):
             column = pa.array(column).to_pandas(date_as_object=False).set_axis(column.index).rename(column.name)
         self.column, self.origin, self.absent = column, origin, MISSING | {word.strip().lower() for word in missing}
 

@@ -25,6 +25,10 @@ _STAMP = rf"^(?P<day>.*?)(?:(?:,? +|t)(?P<clock>{CLOCK}) ?(?P<zone>[a-z]{{0,5}}(
 _YEAR_LAST = r"(\d\d?)([-/.]) ?([0-3]?\d)[-/.] ?(\d{4}|\d\d)\.?"
 _YEAR_FIRST = r"(\d{4})[-/.年년] ?(\d\d?)[-/.月월] ?(\d\d?)[.日일]?(/\d{4}-\d\d-\d\d)?|(\d{4})(\d\d)(\d\d)"
 _PERIOD = r"(?P<year>\d{4})([-/m年]0?(?P<month>[1-9]|1[012])月?|[- ]?q(?P<quarter>[1-4])|[- ]?w(?P<week>\d\d))"
+_UNREADABLE = (  # an unknown month, a month with two digits, or a year beside a time with no long word
+    r"[0-3]?\d\.?[- ](\D{3,15}\d{0,2},?|\d\d)[- ](19|20)\d\d\.?|(0[1-9]|1[012])/\d\d"
+    r"|(?=.*(19|20)\d\d)(?=.*(\d:\d\d|\d\dt\d\d|\d\d \d\d([h.]\d\d)?$))(?![^\[]*[a-z]{5}).*"
+)
 _LANGUAGES = "en bg ca cs da de el es et fi fr hu id it lt lv ms nb nl pl pt ro ru sk sl sv tr uk"
 
 
@@ -59,27 +63,23 @@ def _fields(day: str, day_first: bool | None) -> tuple[str, int, int] | None:
     if not (len(day) < 50 and 0 < len(numbers) < 3 and 0 < len(words) < 4):
         return None
     *rest, year = sorted(numbers, key=lambda number: len(number) == 4)
-    # With no known month, 15 Xyz 2024 is a date that cannot be read. A weekday before it may look like one.
     months = [_months()[word] for word in words if word in _months() and (rest or len(words) == 1)]
-    month = months[-1] if months else 0
-    is_date = (
-        (len(year) == 4 or (len(year) == 2 and len(words) == 1))
-        if month
-        else re.fullmatch(r"[0-3]?\d\.?[- ][^\W\d_]{3,}\.?[- ](19|20)\d\d", day)
-    )
-    return (year, month, int(rest[0]) if rest else 1) if is_date and len("".join(rest)) < 3 else None
+    if not months or len("".join(rest)) > 2 or not (len(year) == 4 or (len(year) == 2 and len(words) == 1)):
+        return None
+    return year, months[-1], int(rest[0]) if rest else 1  # A weekday before the month may look like one.
 
 
 def is_date(text: str) -> bool:
+    """Also for those that cannot be read, which are to be refused and not taken for words."""
     found = re.match(_STAMP, text)
-    return bool(found and _fields(found["day"], None))
+    return bool((found and _fields(found["day"], None)) or re.fullmatch(_UNREADABLE, text))
 
 
 def _read_day(day: str, day_first: bool | None, first_year: int | None) -> float:
     if (found := re.fullmatch(_YEAR_LAST, day)) and day_first is None and int(found[1]) != int(found[3]):
         raise ReadError("may have the day or the month first", "order")
     if (fields := _fields(day, day_first)) is None:
-        raise ReadError("is not a date")
+        raise ReadError("is not a date in a known form, such as 2024-01-31 14:30")
     year = int(fields[0])
     if len(fields[0]) == 2:
         if first_year is None:

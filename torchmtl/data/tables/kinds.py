@@ -6,6 +6,7 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -20,9 +21,14 @@ from torchmtl.data.text import count_words
 MAX_DENSE_LEVELS = 50
 _FEW = 12  # So many doses or sizes, such as 10 mg, may well be meant as labels.
 _DATE_NAME = r"(?<![a-z])(date|datum|datetime|timestamp)(?![a-z])"
-_AMOUNT = r"[-+(]?(9\.9|[a-z]{0,3}\$ ?-?[9.]+[kmb]?|[9.]+ ?([a-z]{0,3}\$|%))\)?"
-_SIGN = r"[(<>≤≥=~≈]*|ca|approx|kr|rs|rp|rm|fr|ft|zł|kč|lei|tl|ksh|руб|грн"  # and the ISO codes of currencies
-_UNIT = r"( ?(±|\+/-) ?[9.]+)?\D{0,16}((?<=m)9)?|([a-z'\" ]{1,8}9){1,2}\D{1,8}"  # kg, ± 0.2, µg/m3, h 30min
+# These describe forms of cells, in which a whole number is 9, any other is 9.9, and a currency's sign is $.
+_AMOUNT = r"[-+(]?(9\.9|[a-z]{0,3}\$[ .(-]*[9.]+[kmb)]?|[9.]+ ?([a-z]{0,3}\$\.?|%))\)?"
+_MEASURE = (
+    r"[(<>≤≥=~≈$ .+-]*9(( ?(±|\+/-) ?9)?\D{0,16}((?<=m)9)?|([a-z'\" ]{1,8}9){1,2}\D{1,8}| 9/9)"  # 9 kg, 9h 9min
+    r"|(?![a-qs-z]9)\D{0,10}9\.9.{0,16}"  # pH 7.1 and rand, but not the diagnosis E11.9
+)
+_NON_DETECT = r"[<≤].*|n[./]?d\.?|[bn]dl|lo[dq]|trace|(not |non-?|un)detect.*|below .*"
+_CURRENCIES = "kr rs rp rm fr zł kč lei tl ksh руб грн лв ca approx"  # beside the ISO codes; and two words for "about"
 
 
 def infer_kind(cells: Cells) -> str:
@@ -30,7 +36,8 @@ def infer_kind(cells: Cells) -> str:
     name = str(cells.column.name)
     if cells.column.dtype.kind in "iuf" and not re.search(_DATE_NAME, name.lower()):
         return "number"
-    some = cells.sample
+    if "complex" in (some := cells.sample).parts:
+        raise ValueError(f"Column {name!r} holds complex numbers. Split it into real columns.")
     spellings = Counter(some.text.drop_null().to_pylist())
     counts = Counter({kind: part.count() for kind, part in some.parts.items() if kind != "text"})
     counts["number"] += (is_number := matches(some.text, NUMBER)).true_count
@@ -76,24 +83,26 @@ def _kind_of(text: str) -> str:
 
 def _are_measurements(texts: list[str], rows: int) -> bool:
     """Whether these distinct cells are mostly numbers, be they bare among non-detects or marked with a unit."""
-    plain = ("".join("$" if unicodedata.category(sign) == "Sc" else sign for sign in text[:60]) for text in texts)
-    # Every number becomes 9, or 9.9 if it is more than digits.
-    forms = Counter(
-        re.sub(r"\d+(([.,']\d+| \d{3}\b)+(e[-+]?\d+)?)?", lambda n: "9.9" if n[1] else "9", t) for t in plain
-    )
-    usual = (
-        dict(forms.most_common(_FEW // 2)) if len(texts) > min(_FEW, rows / 2) else {}
-    )  # Streets are many; units few.
-    marked = (n for form, n in forms.items() if re.fullmatch(_AMOUNT, form) or (form in usual and _is_measure(form)))
-    return 2 * sum(marked) > len(texts)
+    varied = len(texts) > min(_FEW, rows / 2)
+    forms = Counter(_form(text[:60], varied) for text in texts)
+    measure = _MEASURE if varied else "9" if any(re.fullmatch(_NON_DETECT, form) for form in forms) else _AMOUNT
+    usual = [form for form, _ in forms.most_common(_FEW // 2) if re.fullmatch(measure, form)]  # Streets are many.
+    return 2 * sum(count for form, count in forms.items() if form in usual or re.fullmatch(_AMOUNT, form)) > len(texts)
 
 
-def _is_measure(form: str) -> bool:
-    """A number before a unit, or after a sign or currency; or one with decimals after any word. Not "site 12"."""
+def _form(text: str, varied: bool) -> str:
+    def number(found: re.Match[str]) -> str:
+        return "9" if found[0].isdecimal() else "9.9" if re.fullmatch(NUMBER, found[0]) else "version"
+
+    form = re.sub(r"\d+([.,']\d+| \d{3}\b)*(e[-+]\d+)?", number, text)
+    form = "".join("$" if unicodedata.category(sign) == "Sc" else sign for sign in form)
+    if "9.9" in form or (varied and "9" in form):  # A few like "RM 101" may be rooms.
+        form = re.sub(r"[^\W\d]+", lambda word: "$" if word[0] in _currencies() else word[0], form)
+    return form
+
+
+@cache
+def _currencies() -> set[str]:
     from babel.numbers import list_currencies
 
-    if not (found := re.fullmatch(rf"(?P<word>\D{{0,8}}?)[-+ .]*9(?P<decimals>\.9)?({_UNIT})", form)):
-        return False
-    word = found["word"]
-    is_code = len(word) == 1 and word != "r"  # such as the diagnosis E11.9, but not rand
-    return bool(re.fullmatch(_SIGN, word) or word.upper() in list_currencies() or (found["decimals"] and not is_code))
+    return {code.lower() for code in list_currencies()} | set(_CURRENCIES.split())

@@ -57,7 +57,7 @@ def read_file(path: Path, encoding: str | None = None) -> dict[str, Sheet] | pd.
         return {"": _read_text(gzip.decompress(path.read_bytes()) if suffix == ".gz" else path.read_bytes(), encoding)}
     except UnicodeDecodeError as error:
         raise ReadError(f"{path} cannot be decoded ({error})", "encoding") from None
-    except (ValueError, LookupError, EOFError, OSError, zipfile.BadZipFile, zlib.error, ParseError) as error:
+    except (ValueError, LookupError, EOFError, OSError, zipfile.BadZipFile, zlib.error, ParseError, csv.Error) as error:
         raise ValueError(f"{path} cannot be read: {error}") from None
 
 
