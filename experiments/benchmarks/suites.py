@@ -17,7 +17,7 @@ import numpy as np
 import pandas as pd
 import torch
 
-from experiments.benchmarks import cases, datasets, gpu, ours, peers, reading
+from experiments.benchmarks import cases, datasets, gpu, ours, peers, reading, thresholds
 from experiments.benchmarks.best_peer import Splits, best_peer, multi_task_splits
 from experiments.benchmarks.hard_data import KINDS, hard_case, smooth_case
 from experiments.benchmarks.options import add_data
@@ -68,6 +68,7 @@ class Suites:
         "large",
         "months",
         "growth",
+        "thresholds",
         "exact",
         "ranks",
         "interfaces",
@@ -161,6 +162,9 @@ class Suites:
             for rows in (1000, 2000, 4000, 6000, 6100, 7000, 12_000, 25_000, 60_000):
                 errors = [rmse(test.y, ours.regressor(train.take(order[:rows]), test)) for order in orders]
                 yield {"case": name, "rows": rows, "rmse": np.mean(errors), "draws": np.round(errors, 4)}
+
+    def thresholds(self) -> Records:
+        return thresholds.records(self.folder)
 
     def exact(self) -> Records:
         """Fixed settings, on standardised features."""

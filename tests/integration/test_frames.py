@@ -114,7 +114,9 @@ def test_unrelated_indexes_are_paired_by_position():
 
 def test_a_total_is_found_by_its_task():
     with pytest.raises(ValueError, match="row 59.*'Total'"):
-        tm.MultiTaskRegressor().fit(X, Y, [*SITE[:59].map(str), "Total"])
+        tm.MultiTaskRegressor().fit(X, Y, labels := [*SITE[:59].map(str), "Total"])
+    model = tm.MultiTaskRegressor().fit(X, Y, pd.Series(labels, dtype="category"))  # as the message advises
+    assert model.predict(X.assign(site=labels), "site").shape == (60,)
 
 
 @pytest.mark.parametrize(("features", "column"), [(X.assign(z=1.0), "'z'"), (np.c_[X, X], "1")])

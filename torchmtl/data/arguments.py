@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from torch import Tensor
@@ -11,6 +11,9 @@ from torch import Tensor
 from torchmtl.data.arrays import as_array, comes_from, is_frame
 from torchmtl.data.names import find_columns, simplified
 from torchmtl.data.tables.record import Conventions
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 _NUMBERS = ("y", "sample_weight")
 
@@ -54,13 +57,9 @@ def resolve(
     dropped = {*named.values(), *wide, *(find_columns([n], list(frame), "X")[0] for n in unwanted if has_column(X, n))}
     features = [name for name in frame if name not in dropped]
     roles = dict.fromkeys(features if keep_all is not None else (), "feature") | dict.fromkeys(numbers + wide, "number")
-    # Totals are told by their task's label and by their sums, so those are put beside the features.
-    beside = {
-        role: given[role] for role in {"task", "y"} & given.keys() - set(frame) if not isinstance(given[role], Tensor)
-    }
-    beside = {role: as_array(values, role) for role, values in beside.items()}
-    whole = frame.assign(**{role: values for role, values in beside.items() if values.shape == (len(frame),)})
-    parsed = infer([Table("X", whole)], roles, Conventions(), keep_all=bool(keep_all)) if roles else None
+    parsed = (
+        infer([Table("X", _beside(frame, given))], roles, Conventions(), keep_all=bool(keep_all)) if roles else None
+    )
     values = given | {role: frame[name] for role, name in named.items()}
     if parsed is not None:
         read = parsed.frame.set_axis(frame.index)
@@ -71,6 +70,17 @@ def resolve(
     elif dropped:
         X = nw.from_native(X)[:, [at for at, name in enumerate(frame) if name not in dropped]].to_native()
     return Arguments(X, values, named, orders["X"])
+
+
+def _beside(frame: pd.DataFrame, given: dict[str, Any]) -> pd.DataFrame:
+    """The frame with the tasks and labels that were given apart from it, since totals are told by those too."""
+    for role in ("task", "y"):
+        if role in given and role not in frame and not isinstance(given[role], Tensor):
+            values = (
+                given[role] if str(getattr(given[role], "dtype", "")) == "category" else as_array(given[role], role)
+            )
+            frame = frame.assign(**{role: getattr(values, "array", values)}) if values.shape == (len(frame),) else frame
+    return frame
 
 
 def task_labels(X: Any, task: Any, column: str | None = None, known: Collection[Any] = ()) -> Any:

@@ -51,11 +51,8 @@ class Cells:
     """One column of a table. `missing` are more spellings of a missing value."""
 
     def __init__(self, column: pd.Series, origin: str = "", missing: Sequence[str] = ()) -> None:
-        if (
-            isinstance(column.dtype, pd.ArrowDtype)
-            and column.dtype.kind not in "Uiu"
-            and column.dtype != "double[pyarrow]"
-        ):
+        dtype = column.dtype
+        if isinstance(dtype, pd.ArrowDtype) and dtype.kind not in "Uiu" and dtype != "double[pyarrow]":
             column = pa.array(column).to_pandas(date_as_object=False).set_axis(column.index).rename(column.name)
         self.column, self.origin, self.absent = column, origin, MISSING | {word.strip().lower() for word in missing}
 
@@ -95,15 +92,12 @@ class Cells:
         rng, rows = np.random.default_rng(0), len(self.column)
         if rows <= SAMPLE:
             return self
-        runs = [
-            self.column.iloc[start : start + 25] for start in rng.choice(rows // 25, SAMPLE // 25, replace=False) * 25
-        ]
-        some = Cells(pd.concat(runs), missing=list(self.absent))
+        starts = 25 * rng.choice(rows // 25, SAMPLE // 25, replace=False)  # Arrow slices far faster than it picks.
+        some = Cells(pd.concat([self.column.iloc[at : at + 25] for at in starts]), missing=list(self.absent))
         if 4 * some._is_present().sum() > SAMPLE:
             return some
-        return Cells(
-            self.column.iloc[rng.permutation(np.flatnonzero(self._is_present()))[:SAMPLE]], missing=list(self.absent)
-        )
+        present = rng.permutation(np.flatnonzero(self._is_present()))
+        return Cells(self.column.iloc[present[:SAMPLE]], missing=list(self.absent))
 
     def _is_present(self) -> np.ndarray:
         typed = [part.notna().to_numpy() for kind, part in self.parts.items() if kind != "text"]
@@ -137,11 +131,8 @@ class Cells:
         at = int(np.argmax(np.asarray(rows.fill_null(False) if isinstance(rows, pa.Array) else rows)))
         cell = self.column.iloc[at]
         place = f"{self.origin}, row {self.column.index[at]}, column {self.column.name!r}"
-        shown = (
-            ""
-            if pd.isna(cell) is True or str(cell) == ""
-            else f": {repr(cell) if isinstance(cell, str) else str(cell):.80}"
-        )
+        text = "" if pd.isna(cell) is True or str(cell) == "" else repr(cell) if isinstance(cell, str) else str(cell)
+        shown = text and f": {text:.80}"
         return ReadError(f"{place}{shown} {problem}", topic, value)
 
 

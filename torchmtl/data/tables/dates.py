@@ -164,7 +164,7 @@ def typed_dates(column: pd.Series) -> tuple[np.ndarray, np.ndarray]:
 
 def numbered_dates(cells: Cells, numbers: np.ndarray, reading: Reading) -> np.ndarray:
     """Dates given as 20240131, as a year, or as a spreadsheet's serial number that lies near the fit's dates."""
-    days = numbers - 25569.0
+    days = numbers - 25569.0  # the serial number of 1970
     low, high = reading.span or (-np.inf, np.inf)
     serial = (numbers >= 10_000) & (numbers < 70_000) & (np.abs(days - days.clip(low, high)) < 3653)
     rest = pa.array(np.where(serial, np.nan, numbers), from_pandas=True).cast(pa.string())

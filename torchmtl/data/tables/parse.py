@@ -83,12 +83,14 @@ class _Column(NamedTuple):
 class _Reader:
     def __init__(self, tables: Sequence[Table], stated: Conventions) -> None:
         self.tables, self.stated = tables, stated
-        self.cells = cache(lambda at, name, *missing: Cells(tables[at].column(name), tables[at].origin, missing))
-        self.styles = [cache(partial(self._style, at)) for at in range(len(tables))]
+        self.cells = cells = cache(
+            lambda at, name, *missing: Cells(tables[at].column(name), tables[at].origin, missing)
+        )
 
-    def _style(self, at: int) -> Style:
-        table = self.tables[at]
-        return table_style([self.cells(at, name) for name in table.cells], table.separator)
+        def style(at: int) -> Style:
+            return table_style([cells(at, name) for name in tables[at].cells], tables[at].separator)
+
+        self.styles = [cache(partial(style, at)) for at in range(len(tables))]
 
     def _parts(self, name: str, missing: Sequence[str]) -> list[Cells]:
         return [self.cells(at, name, *missing) for at in range(len(self.tables))]
@@ -159,12 +161,8 @@ class _Reader:
         span = [float(np.fmin.reduce(values)), float(np.fmax.reduce(values))]
         if np.isinf(span).any():
             raise error_at(self.tables, name, np.isinf(values), "is infinite. Correct it, or leave it empty")
-        if (
-            reading.kind == "number"
-            and "" not in self.stated.missing
-            and (code := missing_code(values, span, reading.span))
-        ):
-            raise error_at(
-                self.tables, name, values == code[0], "looks like a code for a missing value", "code", code[1]
-            )
+        may_be_coded = reading.kind == "number" and "" not in self.stated.missing
+        if may_be_coded and (code := missing_code(values, span, reading.span)):
+            problem = "looks like a code for a missing value"
+            raise error_at(self.tables, name, values == code[0], problem, "code", code[1])
         return span

@@ -28,11 +28,11 @@ def refuse_totals(
     """Raise at a row that sums up others.
 
     Args:
-        read: The cells, the values and the record of each column that was read. The others are looked at too.
+        read: The cells, the values and the record of each column that was read. A fit looks at the others too.
         known: By column, the labels that the fit took for data. Empty in the fit itself.
     """
     done = {cells.column.name for cells, _, _ in read}
-    unread = [Cells(table.cells[name], table.origin) for name in table.cells if name not in done]
+    unread = [Cells(table.cells[name], table.origin) for name in table.cells if name not in done and not known]
     numbers = [values for _, values, reading in read if isinstance(reading, Reading) and reading.kind in NUMERIC]
     numbers += [cells.column.to_numpy(float, na_value=np.nan) for cells in unread if cells.column.dtype.kind in "if"]
 
