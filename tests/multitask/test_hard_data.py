@@ -70,6 +70,17 @@ def test_a_fast_oscillation_is_not_taken_for_noise():
     assert rmse(model.predict(new, 0), np.sin(120 * new)) < 0.2
 
 
+def test_a_fast_oscillation_in_two_features_is_not_taken_for_noise():
+    errors = []
+    for rng in map(np.random.default_rng, range(6)):
+        X = rng.uniform(size=(600, 2))
+        y = np.sin(20 * X).prod(1)
+        errors.append(
+            rmse(tm.MultiTaskRegressor().fit(X[:300], y[:300] + rng.normal(0, 0.1, 300)).predict(X[300:]), y[300:])
+        )
+    assert max(errors) < 0.25  # half the function's own size
+
+
 def test_fine_structure_along_one_of_many_features_is_found():
     rng = np.random.default_rng(0)
     X, task = rng.uniform(size=(600, 6)), rng.integers(3, size=600)
