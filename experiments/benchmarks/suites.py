@@ -29,7 +29,7 @@ from torchmtl.data.names import suggestion
 
 Records = Iterator[dict[str, Any]]
 
-_OURS = "torchmtl.multitask.regressor torchmtl.training.driver torchmtl.training.distributed"
+_OURS = "torchmtl.multitask.regressor"
 _IMPORTS = {"krr": "torchmtl.multitask.krr", "botorch_multitask": "botorch"}
 
 
