@@ -59,9 +59,10 @@ class Target:
         ]
         left, alone = (model.solution.leave_one_out().residual for model in tuned)
         share = (rows.mean(alone * (alone - left)) / rows.mean((alone - left).square())).nan_to_num(1.0).clamp(0, 1)
-        # Tuning flatters those residuals, so they cannot be compared with the average's. Its share is set instead:
-        # it falls from 1 at FEW_LABELS to 0 at MOST_LABELS.
-        averaged = max(MOST_LABELS / len(rows) - 1, 0) / (MOST_LABELS / FEW_LABELS - 1)
+        # Tuning flatters those residuals, so they cannot be compared with the average's. Its share is set instead,
+        # starting from 1 so that one more label makes no jump.
+        few = FEW_LABELS / len(rows)
+        averaged = few * max(few, 2 / 3) if len(rows) <= MOST_LABELS else 0.0
         shares = torch.stack([share.new_tensor(averaged), (1 - averaged) * share, (1 - averaged) * (1 - share)])
         return replace(target, tuned=tuned, shares=shares)
 
