@@ -106,6 +106,21 @@ def test_loading_parses_dates_and_drops_rows_without_a_label(frames):
     assert frame.id.tolist() == ["7", "9"] and frame.quarter.notna().all()
 
 
+def test_loading_parses_months_and_keeps_the_missing_ones(frames):
+    frames["months"] = pd.DataFrame({"y": [1, 2], "id": [7, 8], "month": ["1939 Feb", None]})
+    months = tables.load(Table("stand_in/months", "y", "id", "month")).month
+    assert months[0] == pd.Timestamp("1939-02-01") and pd.isna(months[1])
+
+
+def test_the_further_tables_share_no_name_or_source_with_the_others():
+    others = tables.STANDARD | tables.LARGE
+    sources = {table.source for table in tables.FURTHER.values()} - {table.source for table in others.values()}
+    assert len(sources) == len(tables.FURTHER) and others.keys().isdisjoint(tables.FURTHER)
+    for table in tables.FURTHER.values():
+        features = table.features.split()
+        assert {table.target, table.task}.isdisjoint(features) and table.time in [None, *features]
+
+
 def test_last_value_and_its_logged_form_repeat_each_tasks_latest_label():
     frame = panel()
     case = split(frame, PANEL, "future", 0)
@@ -142,6 +157,21 @@ def test_the_command_runs_the_product_in_every_use(arena, capsys):
     np.testing.assert_allclose(ours.rmse_ratio, ours.rmse / theirs.rmse, rtol=1e-6)
     assert (ours.rmse_ratio < 0.5).all()
     assert f"{ours.rmse_ratio.prod() ** (1 / 3):.3f}" in capsys.readouterr().out.splitlines()[-1]
+
+
+@pytest.mark.parametrize(
+    ("words", "expected"),
+    [
+        ("", ["panel"]),
+        ("--tables two", ["two"]),
+        ("--tables further", ["one", "two"]),
+        ("--tables two panel further", ["two", "panel", "one"]),
+    ],
+)
+def test_further_tables_run_once_and_only_when_asked_for(arena, quick_product, monkeypatch, words, expected):
+    monkeypatch.setattr(tables, "FURTHER", {"one": PANEL, "two": PANEL})
+    status, results = arena(*words.split(), mean=Peer(mean_with_interval))
+    assert status == 0 and list(results.query("method == 'mean' and use == 'rows'").table) == expected
 
 
 def test_an_interrupted_run_keeps_the_scores_that_it_finished(arena, quick_product):

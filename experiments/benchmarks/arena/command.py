@@ -14,9 +14,11 @@ from experiments.benchmarks.arena.contest import contest
 from experiments.benchmarks.options import add_names, at_least
 from torchmtl.files import replacing
 
+ALL_FURTHER = "further"
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_names(parser, "--tables", tables.STANDARD | tables.LARGE, tables.STANDARD)
+    add_names(parser, "--tables", [*tables.STANDARD, *tables.LARGE, ALL_FURTHER, *tables.FURTHER], tables.STANDARD)
     parser.add_argument("--seeds", nargs="+", type=at_least(0), default=[0], metavar="N", help="of the splits (0)")
     parser.add_argument("--threads", type=at_least(1), default=1, metavar="N", help="with more than 1, times are wall")
     parser.add_argument("--out", metavar="FILE", help="write a CSV file, with a row for each case and method")
@@ -24,7 +26,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> int:
     """The status is 1 if any case or peer failed."""
-    names, seeds, finished = list(dict.fromkeys(options.tables)), list(dict.fromkeys(options.seeds)), []
+    asked = [name for word in options.tables for name in (tables.FURTHER if word == ALL_FURTHER else [word])]
+    names, seeds, finished = list(dict.fromkeys(asked)), list(dict.fromkeys(options.seeds)), []
     for case in contest(names, seeds, options.threads):
         if not finished:
             print(summary.HEADING)

@@ -24,7 +24,7 @@ def contest(names: Sequence[str], seeds: Sequence[int], threads: int) -> Iterato
     caches = {peer: _prepared(peer) for peer in dict.fromkeys(peer for name in names for peer in _peers_of(name))}
     product.prepare(threads)
     for seed, name in combinations(seeds, names):
-        table = (tables.STANDARD | tables.LARGE)[name]
+        table = (tables.STANDARD | tables.FURTHER | tables.LARGE)[name]
         for use in splits.uses(table):
             try:
                 case = splits.split(tables.load(table), table, use, seed)
