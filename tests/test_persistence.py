@@ -18,6 +18,7 @@ import torchmtl as tm
 from tests.fixtures.format1.write import FOLDER, QUERIES, fits
 from tests.fixtures.format2 import write as format2
 from tests.fixtures.format2 import write_tables as tables
+from tests.fixtures.format3 import write as format3
 from torchmtl.estimator import Estimator
 from torchmtl.transfer import baselines
 
@@ -264,6 +265,34 @@ def test_format_2_frames_still_load_from_a_file_or_a_state_dict(name):
 def test_format_2_folders_still_predict(name, tmp_path):
     expected = json.loads((tables.FOLDER / f"{name}.json").read_text())
     np.testing.assert_allclose(tables.predict_folder(name, tmp_path), expected, atol=1e-8)
+
+
+def assert_as_recorded(found, name):
+    """The predictions are the recorded ones. Intervals may be improved, but not out of recognition."""
+    recorded = json.loads((format3.FOLDER / f"{name}.json").read_text())
+    np.testing.assert_allclose(found["prediction"], recorded["prediction"], rtol=0, atol=1e-8)
+    width = np.subtract(found["upper"], found["lower"])
+    assert np.isfinite(width).all() and (width > 0).all()
+    ratio = width / np.subtract(recorded["upper"], recorded["lower"])
+    assert ratio.min() >= 0.5 and ratio.max() <= 2
+
+
+@pytest.mark.parametrize("way", ["file", "state_dict"])
+@pytest.mark.parametrize("name", format3.blanks())
+def test_format_3_still_loads(name, way):
+    content = torch.load(path := format3.FOLDER / f"{name}.pt")
+    assert content["format"] == 3
+    if way == "file":
+        model = tm.load(path)
+    else:
+        (model := format3.blanks()[name]).load_state_dict(content["state"])
+    assert_as_recorded(format3.answers(name, model), name)
+    assert model.report().overall.rows > 0
+
+
+def test_a_format_3_folder_still_predicts(tmp_path):
+    assert_as_recorded(format3.folder_answers(tmp_path), "fit-folder")
+    assert tm.load(format3.FOLDER / "fit-folder" / "model.pt").report().overall.rows > 0
 
 
 def test_changed_contents_are_refused_though_the_archive_is_sound(saved):
