@@ -13,6 +13,11 @@ def simplified(name: object) -> str:
     return re.sub(r"[\s_\u200b\ufeff]+", "", unicodedata.normalize("NFKC", str(name)).casefold())
 
 
+def words(name: str) -> str:
+    """The words of a name, in lower case with single spaces between: "visitNo." is "visit no"."""
+    return " ".join(re.findall(r"[^\W_]+°?|#", re.sub(r"(?<=[a-z]{2})(?=[A-Z])", " ", name).lower()))
+
+
 def tidy(text: str) -> str:
     """Text with single spaces between its words, and accents joined to their letters."""
     return " ".join(unicodedata.normalize("NFC", text).split())

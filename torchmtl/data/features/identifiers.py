@@ -12,6 +12,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from torchmtl.data.names import words
+
 _NUMBER = r"(no|nr|num|number|index|idx|key|#)"
 _THING = (
     r"(rows?|line|rec|record|obs|observation|entry|case|sample|serial|seq|item|order|invoice|ticket|s|sl|sr|lfd"
@@ -23,13 +25,9 @@ _ROW_NUMBER = re.compile(
 _IDENTIFIER = re.compile(r"(.* )?(id|uuid|guid|identifier)|id .*")
 
 
-def _words(name: str) -> str:
-    return " ".join(re.findall(r"[^\W_]+°?|#", re.sub(r"(?<=[a-z]{2})(?=[A-Z])", " ", name).lower()))
-
-
 def is_named_identifier(name: str) -> bool:
     """Whether a name is like "id", "patient_id" or "sampleID"."""
-    return bool(_IDENTIFIER.fullmatch(_words(name)))
+    return bool(_IDENTIFIER.fullmatch(words(name)))
 
 
 def why_not_a_feature(name: str, kind: str, values: Any, *, keep: bool) -> str | None:
@@ -40,7 +38,7 @@ def why_not_a_feature(name: str, kind: str, values: Any, *, keep: bool) -> str |
         return "an identifier"
     if kind == "category" and len(values.categories) >= max(10, 0.9 * np.count_nonzero(values.codes >= 0)):
         return "an identifier: nearly every row has its own value"
-    named_row_number = _ROW_NUMBER.fullmatch(_words(name))
+    named_row_number = _ROW_NUMBER.fullmatch(words(name))
     if kind not in ("number", "boolean") or not (named_row_number or is_named_identifier(name)):
         return None
     values = values[~np.isnan(values)]
