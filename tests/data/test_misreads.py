@@ -275,3 +275,9 @@ def test_totals_are_never_data(table):
 )
 def test_what_only_resembles_a_total_is_data(table):
     assert len(Schema.infer(table).encode(table).dense) == len(table)
+
+
+def test_an_ambiguous_label_is_named():
+    with pytest.raises(ValueError, match=r"^The label '001' could be any of '01', '1'") as error:
+        Labels(["01", "1"]).find("001")
+    assert str(pickle.loads(pickle.dumps(error.value))) == str(error.value)

@@ -15,8 +15,19 @@ import torch
 from torch import Tensor
 
 from torchmtl.data.arrays import as_array, is_missing
-from torchmtl.data.errors import ReadError
 from torchmtl.data.names import listing, suggestion, tidy
+
+
+class AmbiguousLabelError(ValueError):
+    """A label, and the several names that it can mean."""
+
+    def __str__(self) -> str:
+        return f"The label {self.args[0]!r} {self.problem}."
+
+    @property
+    def problem(self) -> str:
+        """The message without its subject, for a caller that names the cell instead."""
+        return f"could be any of {listing(self.args[1])}. Spell it as in the fit"
 
 
 class Labels:
@@ -75,7 +86,7 @@ class Labels:
         near = sorted({position for meaning in meanings(text) for position in self._by_meaning.get(meaning, ())})
         near = [position for position in near if str(self.names[position]) == text] or near
         if len(near) > 1:
-            raise ReadError(f"could be any of {listing([self.names[at] for at in near])}. Spell it as in the fit", "")
+            raise AmbiguousLabelError(name, [self.names[at] for at in near])
         return near[0] if near else None
 
     @cached_property
@@ -87,10 +98,7 @@ class Labels:
         return positions
 
     def _id(self, label: Any, unknown: str) -> int:
-        try:
-            position = self.find(label)
-        except ReadError as error:
-            raise ValueError(f"The label {_plain(label)!r} {error}") from None
+        position = self.find(label)
         if position is None and unknown == "error":
             raise ValueError(f"The label {_plain(label)!r} was not seen in fitting. {suggestion(label, self.names)}")
         return len(self) if position is None else position

@@ -12,8 +12,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from torchmtl.data.errors import ReadError
-from torchmtl.data.labels import Labels, spelt
+from torchmtl.data.labels import AmbiguousLabelError, Labels, spelt
 from torchmtl.data.tables import dates, numbers
 from torchmtl.data.tables.cells import Cells, matches
 from torchmtl.data.tables.record import Conventions, Reading, Style
@@ -135,8 +134,8 @@ def read_labels(cells: Cells, levels: Any, *, as_written: bool) -> pd.Categorica
     for at, (cell, name) in enumerate(zip(labels, spelt(labels), strict=True)):
         try:
             position = known.find(cell) if levels else None
-        except ReadError as error:
-            raise cells.error(codes == at, *error.args) from None
+        except AmbiguousLabelError as error:
+            raise cells.error(codes == at, error.problem, "") from None
         names.append(levels[position] if position is not None else None if name.lower() in absent else name)
     positions, found = pd.factorize(np.array([*names, None], dtype=object))
     return pd.Categorical.from_codes(

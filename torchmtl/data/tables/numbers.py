@@ -94,9 +94,8 @@ def _convert(text: pa.Array, mark: str) -> np.ndarray:
 def missing_code(values: np.ndarray, span: Sequence[float], fitted: Sequence[float] | None) -> tuple[float, str] | None:
     """A number like -9999, and its spelling, that lies far from the `fitted` span or else the rest of its column."""
     for extreme in span:
-        code = np.format_float_positional(
-            extreme, None if extreme.is_integer() else 7, fractional=False, trim="-"
-        )  # float32
+        digits = None if extreme.is_integer() else 7  # a float32 holds 999.9 as 999.900024
+        code = np.format_float_positional(extreme, digits, fractional=False, trim="-")
         if re.fullmatch(_CODE, code):
             others = values[values != extreme] if fitted is None else np.clip([extreme], fitted[0], fitted[1])
             if np.fmin.reduce(np.abs(others - extreme), initial=np.nan) > 0.8 * abs(extreme):
