@@ -14,8 +14,8 @@ import torchmtl as tm
 class ExactGP(gpytorch.models.ExactGP):
     def __init__(self, regressor, frame, y):
         x = regressor.transform(frame, "site")
-        noise = regressor.noise_[x[:, -1].long()]
-        super().__init__(x, y, gpytorch.likelihoods.FixedNoiseGaussianLikelihood(noise))
+        labels, noise = regressor.warp_labels(y, frame["site"]), regressor.noise_at(frame, "site")
+        super().__init__(x, labels, gpytorch.likelihoods.FixedNoiseGaussianLikelihood(noise))
         self.covar_module, self.task_means = regressor.kernel_, regressor.prior_mean_
 
     def forward(self, x):
@@ -32,7 +32,8 @@ def make_frame(count, seed):
 def largest_difference():
     train, new = make_frame(90, seed=0), make_frame(30, seed=1)
     regressor = tm.MultiTaskRegressor().fit(train, "y", "site")
-    model = ExactGP(regressor, train, torch.tensor(train["y"].to_numpy())).eval()
+    model = ExactGP(regressor, train, train["y"]).eval()
+    # These labels have both signs, so they are not warped, and the latent mean is the prediction.
     return (model(regressor.transform(new, "site")).mean - regressor.predict(new, "site")).abs().max().item()
 
 

@@ -15,23 +15,26 @@ import torchmtl
 
 PACKAGE = Path(torchmtl.__file__).parent
 BELOW_ESTIMATORS = {"data", "kernels", "solvers", "risk", "report", "training", "validation", "estimator", "threads"}
+BELOW_ESTIMATORS |= {"rows"}
 MAY_IMPORT = {
     "files": set(),
     "threads": set(),
     "migrate": set(),
     "estimator": {"migrate"},
     "kernels": set(),
-    "data": {"files"},
+    "rows": {"kernels", "solvers"},
+    "data": {"files", "rows"},
     "solvers": {"kernels", "threads"},
     "risk": {"kernels", "solvers"},
     "report": {"risk", "solvers", "files"},
     "training": {"report", "solvers", "estimator", "threads"},
-    "validation": {"data", "solvers", "risk"},
-    "multitask": BELOW_ESTIMATORS,
-    "transfer": BELOW_ESTIMATORS | {"multitask"},
+    "validation": {"data", "solvers", "risk", "kernels", "rows"},
+    "gp": BELOW_ESTIMATORS - {"data", "report", "risk"},
+    "multitask": BELOW_ESTIMATORS | {"gp"},
+    "transfer": BELOW_ESTIMATORS | {"gp", "multitask"},
     "persistence": {"torchmtl", "estimator", "files", "kernels"},
-    "sklearn": {"torchmtl", "data"},
-    "cli": BELOW_ESTIMATORS | {"torchmtl", "files", "migrate"},
+    "sklearn": {"torchmtl", "data", "gp"},
+    "cli": BELOW_ESTIMATORS | {"torchmtl", "files", "migrate", "gp"},
     "__init__": {"kernels", "multitask", "transfer", "estimator", "persistence"},
     "__main__": {"cli"},
 }
@@ -70,6 +73,14 @@ def test_imports_point_down(part):
 @pytest.mark.parametrize("part", ["kernels", "solvers", "risk"])
 def test_the_numerical_parts_use_no_heavy_library(part):
     assert not libraries(part) & HEAVY
+
+
+def test_solvers_use_no_optimiser():
+    assert not [
+        path.name
+        for path in PACKAGE.glob("solvers/*.py")
+        if re.search(r"optim\b|backward\(|autograd\.grad", path.read_text("utf-8"))
+    ]
 
 
 def test_no_module_imports_itself_by_way_of_others():

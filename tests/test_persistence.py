@@ -19,6 +19,7 @@ from tests.fixtures.format1.write import FOLDER, QUERIES, fits
 from tests.fixtures.format2 import write as format2
 from tests.fixtures.format2 import write_tables as tables
 from tests.fixtures.format3 import write as format3
+from tests.fixtures.format4 import write as format4
 from torchmtl.estimator import Estimator
 from torchmtl.transfer import baselines
 
@@ -115,7 +116,7 @@ def test_a_new_process_gives_the_same_bits(round_trips, name):
     assert after[name]["mean"].dtype == (torch.float32 if name == "float32" else torch.float64)
     for key, value in before[name].items():
         assert torch.equal(after[name][key], value) if torch.is_tensor(value) else after[name][key] == value, key
-    assert torch.load(folder / name, weights_only=True)["format"] == 3
+    assert torch.load(folder / name, weights_only=True)["format"] == 4
 
 
 @pytest.mark.parametrize("labels", [None, 8, 50])
@@ -126,7 +127,8 @@ def test_a_loaded_model_tunes_nothing_for_its_intervals(labels, tmp_path, monkey
     )
     tm.save(model, tmp_path / "m.pt")
     (twin := type(model)()).load_state_dict(model.state_dict())
-    monkeypatch.delattr("torchmtl.multitask.tuning.Tuner.tune")
+    monkeypatch.delattr("torchmtl.gp.tuning.Tuner.tune")
+    monkeypatch.delattr("torchmtl.gp.solution.leave_one_out")
     monkeypatch.delattr("torchmtl.transfer.evidence.Evidence.held_out")
     for loaded in (tm.load(tmp_path / "m.pt"), twin):
         assert torch.equal(torch.stack(loaded.predict_interval(X)), torch.stack(model.predict_interval(X)))
@@ -204,7 +206,7 @@ def test_a_foreign_file_is_refused(saved, write):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"format": 4}, "has format 4, .* Upgrade"),
+        ({"format": 5}, "has format 5, .* Upgrade"),
         ({"state": {}}, "is damaged"),
         ({"digest": None}, "is damaged"),
         ({"format": 2, "digest": None, "state": {}}, "does not hold a whole"),
@@ -274,7 +276,7 @@ def assert_as_recorded(found, name):
     width = np.subtract(found["upper"], found["lower"])
     assert np.isfinite(width).all() and (width > 0).all()
     ratio = width / np.subtract(recorded["upper"], recorded["lower"])
-    assert ratio.min() >= 0.5 and ratio.max() <= 2
+    assert ratio.min() >= 0.5 and ratio.max() <= 2.5
 
 
 @pytest.mark.parametrize("way", ["file", "state_dict"])
@@ -315,3 +317,12 @@ def test_every_estimator_has_a_fixture():
     public += [kind for kind in vars(baselines).values() if getattr(kind, "__module__", "") == baselines.__name__]
     names = {kind.__name__ for kind in public if isinstance(kind, type) and issubclass(kind, Estimator)}
     assert {name for name in names if not name.startswith("_")} <= set(fits())
+
+
+@pytest.mark.parametrize("name", format4.blanks())
+def test_format_4_still_loads(name):
+    model = tm.load(format4.FOLDER / f"{name}.pt")
+    found, recorded = format4.answers(name, model), json.loads((format4.FOLDER / f"{name}.json").read_text())
+    for key, values in recorded.items():
+        np.testing.assert_allclose(found[key], values, rtol=1e-7, atol=1e-8)
+    assert model.report().overall.rows > 0

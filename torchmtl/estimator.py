@@ -97,6 +97,12 @@ class Estimator(nn.Module, Generic[Fitted]):
         super().__setstate__(attributes | {"_state": upgrade(attributes["_state"])})
 
 
+def refuse_tracing() -> None:
+    """A trace would keep this call's tasks and its way through the rows, and be wrong for others."""
+    if torch.jit.is_tracing():
+        raise RuntimeError("A torchmtl estimator cannot be traced. Ship it with torchmtl.save, or as a state_dict.")
+
+
 def to_device(state: Any, device: torch.device | str) -> Any:
     """`state` with every tensor in it on `device`."""
     if isinstance(state, Tensor):

@@ -23,7 +23,45 @@ def upgrade(state: Any) -> Any:
     if state.keys() == {"layout", "width", "fields", "ignored"}:
         return state | {"fields": [field if "reading" in field else _field(field) for field in state["fields"]]}
     added = next((entries for keys, entries in _ADDED if keys <= state.keys()), {})
-    return added | {key: upgrade(value) for key, value in state.items()}
+    state = added | {key: upgrade(value) for key, value in state.items()}
+    if "time" not in state and {"scaler", "tuned"} <= state.keys():
+        return _regressor(state)
+    return _transfer(state) if "time" not in state and {"sources", "target"} <= state.keys() else state
+
+
+def _regressor(old: dict[str, Any]) -> dict[str, Any]:
+    """Up to format 3, labels were only centred and scaled, and there were no terms for the time or for groups."""
+    tuned = old["tuned"]
+    warp = {"centre": tuned["centre"], "scale": tuned["scale"]}
+    tuned = {
+        "model": tuned["model"],
+        "warp": warp,
+        "widening": 0 * tuned["scale"] + _widening(len(old["y"])),
+        "doubt": 0 * tuned["scale"],
+    }
+    kept = {key: value for key, value in old.items() if key not in ("groups", "repeats")}
+    return kept | {"tuned": tuned, "time": None, "group": None, "calibration": None}
+
+
+def _widening(rows: int) -> float:
+    """It was not kept. About ten hyperparameters are usually settled by the labels."""
+    return 1 + 10 / (20 + rows)
+
+
+def _transfer(old: dict[str, Any]) -> dict[str, Any]:
+    """Up to format 3, the same held for a target, and it was no task of the sources' model."""
+    target, one = old["target"], old["target"]["y"].new_ones(1)
+    x = target["view"]["x"]
+    reference = old["sources"].get("reference", x)
+    added = {
+        "warp": {"centre": 0 * one, "scale": one},
+        "newcomer": None,
+        "share": 0.0,
+        "groups": None,
+        "calibration": None,
+    }
+    kept = {key: value for key, value in old.items() if key != "calibration"}
+    return kept | {"target": target | added, "time": None, "reference": reference}
 
 
 def _field(old: dict[str, Any]) -> dict[str, Any]:

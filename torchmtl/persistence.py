@@ -11,7 +11,7 @@ import hashlib
 import io
 import os
 import zipfile
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from importlib import import_module
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -25,7 +25,7 @@ from torchmtl.estimator import Estimator, to_device
 from torchmtl.files import replacing
 from torchmtl.kernels import blueprint
 
-FORMAT = 3
+FORMAT = 4
 
 
 class _MissingPartError(ValueError):
@@ -104,20 +104,27 @@ def _digest(content: Any) -> str:
         value = pending.pop()
         if isinstance(value, Tensor):
             digest.update(f"{value.dtype}{list(value.shape)}".encode())
-            plain = value.detach().dequantize() if value.is_quantized else value.detach().to_dense()
-            digest.update(plain.flatten().clone(memory_format=torch.contiguous_format).view(torch.uint8).numpy().data)
+            digest.update(_bytes_of(value))
         elif isinstance(value, dict | list | tuple | set):
             digest.update(f"[{len(value)}".encode())
-            pending += (
-                value.items()
-                if isinstance(value, dict)
-                else sorted(map(ascii, value))
-                if isinstance(value, set)
-                else value
-            )
+            pending += _members(value)
         else:
             digest.update(f"{value!a},".encode())
     return digest.hexdigest()
+
+
+def _bytes_of(tensor: Tensor) -> memoryview:
+    """The entries in row-major order, whatever the tensor's layout and strides."""
+    plain = tensor.detach().dequantize() if tensor.is_quantized else tensor.detach().to_dense()
+    flat = plain.flatten().clone(memory_format=torch.contiguous_format)
+    return flat.view(torch.uint8).numpy().data
+
+
+def _members(container: Iterable[Any]) -> Iterable[Any]:
+    """What a container holds, in an order that is the same in every process."""
+    if isinstance(container, set):
+        return sorted(map(ascii, container))
+    return container.items() if isinstance(container, dict) else container
 
 
 def _estimator_class(name: str) -> type | None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 from numbers import Integral
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 import torch
@@ -18,12 +18,14 @@ from torchmtl.data.arrays import as_array, comes_from, is_frame, is_sparse
 from torchmtl.data.labels import Labels
 from torchmtl.data.names import find_columns
 from torchmtl.data.rows import as_vector, count_rows, take
+from torchmtl.gp.warp import WarpChoice
 
 
 class _Adapter(RegressorMixin, BaseEstimator):
     """Splits the task column off X, and returns NumPy arrays. The fitted torchmtl estimator is `module_`."""
 
     task_column: str | int | None
+    time: str | int | Literal[False] | None
     module_: Any
 
     def __sklearn_tags__(self) -> Tags:
@@ -45,7 +47,7 @@ class _Adapter(RegressorMixin, BaseEstimator):
         validate_data(self, X, reset=reset, skip_check_array=True)
         task = None
         if self.task_column is not None:
-            at = self._position(X)
+            at = self._position(X, "task_column")
             cells = X.iloc if comes_from(X, "pandas") else X
             task = X[:, [at]].toarray()[:, 0] if is_sparse(X) else cells[:, at]
             X = cells[:, [other for other in range(X.shape[1]) if other != at]]
@@ -53,8 +55,9 @@ class _Adapter(RegressorMixin, BaseEstimator):
             X = check_array(X, accept_sparse="csr", dtype=np.float64, ensure_all_finite="allow-nan", estimator=self)
         return X, task
 
-    def _position(self, X: Any) -> int:
-        column, width = self.task_column, X.shape[1]
+    def _position(self, X: Any, parameter: str) -> int:
+        """Of the column of X that this parameter names."""
+        column, width = getattr(self, parameter), X.shape[1]
         if isinstance(column, str):
             if is_frame(X):
                 names = [str(name) for name in X.columns]
@@ -62,12 +65,27 @@ class _Adapter(RegressorMixin, BaseEstimator):
             if column in getattr(self, "feature_names_in_", ()):
                 return list(self.feature_names_in_).index(column)
             raise ValueError(
-                f"task_column is {column!r}, but X has no column names. Give the column's position, or pass a frame; "
+                f"{parameter} is {column!r}, but X has no column names. Give the column's position, or pass a frame; "
                 "in a Pipeline, call set_output(transform='pandas')."
             )
         if not isinstance(column, Integral) or not -width <= int(column) < width:
-            raise ValueError(f"task_column must be a name or a position among X's {width} columns, got {column!r}.")
+            raise ValueError(f"{parameter} must be a name or a position among X's {width} columns, got {column!r}.")
         return int(column) % width
+
+    def _time(self, X: Any, features: Any) -> Any:
+        """`time`, which refers to the user's X, as a position among the features that are left of it."""
+        if self.time is None or isinstance(self.time, bool):
+            return self.time
+        X = X if is_frame(X) or is_sparse(X) else as_array(X, "X")
+        at = self._position(X, "time")
+        if is_frame(X):
+            columns, left = list(X.columns), list(features.columns)
+        else:
+            task = None if self.task_column is None else self._position(X, "task_column")
+            columns, left = list(range(X.shape[1])), [other for other in range(X.shape[1]) if other != task]
+        if columns[at] not in left:
+            raise ValueError(f"time={self.time!r} is the column of the tasks, labels or weights. Give a feature.")
+        return left.index(columns[at])
 
     def _arguments(self, X: Any, y: Any, weight: Any) -> tuple[Any, Any, Any]:
         """The same three, with the columns that `y` and `weight` name taken out of X."""
@@ -95,6 +113,11 @@ class _Adapter(RegressorMixin, BaseEstimator):
         lower, upper = self._ask("predict_interval", X, coverage=coverage)
         return lower.cpu().numpy(), upper.cpu().numpy()
 
+    @torch.no_grad()
+    def predict_quantiles(self, X: Any, levels: Any = (0.05, 0.5, 0.95)) -> np.ndarray:
+        """The values below which those shares of new labels lie. The shape is that of `predict`, then len(levels)."""
+        return self._ask("predict_quantiles", X, levels=levels).cpu().numpy()
+
 
 class MultiTaskRegressor(_Adapter):
     """`torchmtl.MultiTaskRegressor` as a scikit-learn regressor.
@@ -102,7 +125,8 @@ class MultiTaskRegressor(_Adapter):
     Args:
         task_column: The name or position of the column of X that holds the task labels. With None, y is one task, or
             has a column per task.
-        kernel, relation, solver, unknown_task, keep_columns: As in `torchmtl.MultiTaskRegressor`.
+        time: The name or position of the column of X that is the rows' time. None finds it, and False takes none.
+        kernel, relation, solver, unknown_task, keep_columns, warp, keep_outliers: As in `torchmtl.MultiTaskRegressor`.
         device: Where to compute.
     """
 
@@ -110,15 +134,19 @@ class MultiTaskRegressor(_Adapter):
         self,
         task_column: str | int | None = None,
         *,
+        time: str | int | Literal[False] | None = None,
         kernel: Any = None,
         relation: Any = None,
         solver: str = "auto",
         unknown_task: str = "error",
         keep_columns: bool = False,
+        warp: WarpChoice = "auto",
+        keep_outliers: bool = False,
         device: str = "cpu",
     ) -> None:
         self.task_column, self.kernel, self.relation, self.solver = task_column, kernel, relation, solver
         self.unknown_task, self.keep_columns, self.device = unknown_task, keep_columns, device
+        self.time, self.warp, self.keep_outliers = time, warp, keep_outliers
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -127,11 +155,11 @@ class MultiTaskRegressor(_Adapter):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Tune and solve. Rows whose label is NaN are left out."""
-        X, y, sample_weight = self._arguments(X, y, sample_weight)
-        labels, (features, task) = self._labels(y), self._split(X, reset=True)
-        options = {k: v for k, v in self.get_params(deep=False).items() if k not in ("task_column", "device")}
-        module = torchmtl.MultiTaskRegressor(**options).to(self.device)
-        self.module_ = module.fit(features, y if is_frame(y) else labels, task, sample_weight=sample_weight)
+        rest, y, sample_weight = self._arguments(X, y, sample_weight)
+        labels, (features, task) = self._labels(y), self._split(rest, reset=True)
+        options = {k: v for k, v in self.get_params(deep=False).items() if k not in ("task_column", "time", "device")}
+        module, time = torchmtl.MultiTaskRegressor(**options).to(self.device), self._time(X, features)
+        self.module_ = module.fit(features, y if is_frame(y) else labels, task, time=time, sample_weight=sample_weight)
         return self
 
     def _ask(self, method: str, X: Any, **options: Any) -> Any:
@@ -149,7 +177,9 @@ class TransferRegressor(_Adapter):
         task_column: The name or position of the column of X that says where each row is from. With None, every row is
             the target's.
         target: The label of the target's rows in that column. Every other label is a source.
-        source_model, solver: As in `torchmtl.TransferRegressor`. `clone` copies `source_model`, still fitted.
+        time: The name or position of the column of X that is the rows' time. None finds it, and False takes none.
+        source_model, solver, warp, keep_outliers: As in `torchmtl.TransferRegressor`. `clone` copies `source_model`,
+            still fitted.
         device: Where to compute.
 
     Attributes:
@@ -161,12 +191,16 @@ class TransferRegressor(_Adapter):
         task_column: str | int | None = None,
         target: str | int | None = None,
         *,
+        time: str | int | Literal[False] | None = None,
         source_model: Any = None,
         solver: str = "auto",
+        warp: WarpChoice = "auto",
+        keep_outliers: bool = False,
         device: str = "cpu",
     ) -> None:
         self.task_column, self.target = task_column, target
         self.source_model, self.solver, self.device = source_model, solver, device
+        self.time, self.warp, self.keep_outliers = time, warp, keep_outliers
 
     def __sklearn_clone__(self) -> Self:
         return super().__sklearn_clone__().set_params(source_model=copy.deepcopy(self.source_model))
@@ -175,9 +209,9 @@ class TransferRegressor(_Adapter):
         """Fit the sources, then the target. Rows whose label is NaN are left out."""
         if (self.task_column is None) != (self.target is None):
             raise ValueError("Give task_column and target together: the column of labels, and the target's label.")
-        X, y, sample_weight = self._arguments(X, y, sample_weight)
-        y, (X, task) = column_or_1d(self._labels(y), warn=True), self._split(X, reset=True)
-        count = count_rows(X)
+        rest, y, sample_weight = self._arguments(X, y, sample_weight)
+        y, (features, task) = column_or_1d(self._labels(y), warn=True), self._split(rest, reset=True)
+        count, time = count_rows(features), self._time(X, features)
         y = as_vector(y, count, "y")
         weight = torch.ones_like(y) if sample_weight is None else as_vector(sample_weight, count, "sample_weight").cpu()
         is_target = torch.ones_like(y, dtype=torch.bool)
@@ -186,12 +220,13 @@ class TransferRegressor(_Adapter):
             is_target = labels.encode(task, count) == labels.encode(self.target, 1)
         own, other = is_target.nonzero()[:, 0], (~is_target).nonzero()[:, 0]
         source_model = _no_source if self.source_model is None and not len(other) else self.source_model
-        module = torchmtl.TransferRegressor(source_model, solver=self.solver).to(self.device)
+        options: dict[str, Any] = {"solver": self.solver, "warp": self.warp, "keep_outliers": self.keep_outliers}
+        module = torchmtl.TransferRegressor(source_model, **options).to(self.device)
         if len(other):
-            rows = take(X, other), y[other], take(X, own), y[own], take(task, other)
-            module.fit(*rows, sample_weight=weight[own], source_sample_weight=weight[other])
+            rows = take(features, other), y[other], take(features, own), y[own], take(task, other)
+            module.fit(*rows, time=time, sample_weight=weight[own], source_sample_weight=weight[other])
         else:
-            module.fit_target(X, y, sample_weight=weight)
+            module.fit_target(features, y, time=time, sample_weight=weight)
         self.sources_ = list(module.source_weights_) if len(other) else []
         self.module_ = module
         return self
@@ -205,7 +240,9 @@ class TransferRegressor(_Adapter):
         if not side.any():
             return answer
         if method != "predict":
-            raise ValueError(f"Error bars are for the target alone. Pass only the rows labelled {self.target!r}.")
+            raise ValueError(
+                f"Error bars and quantiles are for the target alone. Pass only the rows labelled {self.target!r}."
+            )
         every = torch.column_stack([answer, self.module_.contents().sources.view(features).predictions])
         return every.gather(1, side.to(every.device)[:, None])[:, 0]
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from experiments.benchmarks import datasets
+from experiments.benchmarks.hard_data import episodes
 from experiments.benchmarks.rows import Rows
 from torchmtl.data.datasets.fetching import Folder
 
@@ -26,6 +27,7 @@ TRANSFER = {
     "critic_to_critic": (datasets.movies, 3, 1),
 }
 TRANSFER_ROWS = 500  # at most, of the source and for the test
+EPISODE_ROWS, NEW_EPISODES = 12, 2000
 
 
 def split(rows: Rows, per_task: float, seed: int, test_per_task: int = 300) -> tuple[Rows, Rows]:
@@ -67,3 +69,20 @@ def months_case(folder: Folder, seed: int) -> tuple[Rows, Rows]:
     month = (changes - changes[np.searchsorted(rows.task, rows.task)]).astype(int)
     out = np.isin(month, rng.choice(48, 12, replace=False))
     return rows.take(np.flatnonzero(~out)), rows.take(rng.choice(np.flatnonzero(out), 24_000, replace=False))
+
+
+def dated_case(folder: Folder, *, timestamp: bool) -> tuple[Rows, Rows]:
+    """Beijing's first eleven months, and its twelfth."""
+    rows = datasets.beijing_dated(folder)
+    when = rows.X["timestamp"]
+    month = (12 * when.dt.year + when.dt.month).to_numpy()
+    rows = rows if timestamp else rows._replace(X=rows.X.drop(columns="timestamp"))
+    return rows.take(month < month.min() + 11), rows.take(month == month.min() + 11)
+
+
+def episodes_case(count: int, seed: int = 0) -> tuple[Rows, Rows, Rows]:
+    """`count` training rows in episodes; one more row of each episode, from any step; and new episodes."""
+    rng, known, steps = np.random.default_rng(seed), count // EPISODE_ROWS, EPISODE_ROWS + 1
+    rows = Rows(*episodes(known, steps, rng))
+    out = (np.arange(steps) == rng.integers(steps, size=(known, 1))).ravel()
+    return rows.take(~out), rows.take(out), Rows(*episodes(NEW_EPISODES, EPISODE_ROWS, rng))

@@ -22,6 +22,7 @@ SUITES = Command("suites")
 COMMANDS = {
     "arena": Command("arena.command", "arena"),
     "calibration": Command("calibration"),
+    "newcomers": Command("arena.newcomers", "arena"),
     "transfer_accuracy": Command("transfer_accuracy"),
 }
 

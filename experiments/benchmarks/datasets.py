@@ -43,6 +43,15 @@ def beijing(folder: Folder) -> Rows:
 
 
 @cache
+def beijing_dated(folder: Folder) -> Rows:
+    """Hourly PM2.5 in µg/m³ at 12 stations, from a frame of gases, weather and a `timestamp`, with missing values."""
+    frame = pd.concat(map(pd.read_csv, _files(catalogue.BEIJING_SITES, folder)), ignore_index=True)
+    frame = frame.assign(timestamp=pd.to_datetime(frame[["year", "month", "day", "hour"]])).dropna(subset="PM2.5")
+    X = frame[["SO2", "NO2", "CO", "O3", "TEMP", "PRES", "DEWP", "WSPM", "timestamp"]]
+    return Rows(X, frame["PM2.5"].to_numpy(float), pd.factorize(frame["station"], sort=True)[0])
+
+
+@cache
 def five_cities(folder: Folder) -> Rows:
     """Daily log PM2.5 in five cities, from weather."""
     weather, files = ["DEWP", "HUMI", "PRES", "TEMP", "Iws"], _files(catalogue.FIVE_CITIES, folder)

@@ -51,3 +51,11 @@ def smooth_case(rows: int, tasks: int, features: int) -> tuple[tuple[Any, Any, A
 
     test = draw(5000)
     return draw(rows), test
+
+
+def episodes(count: int, steps: int, rng: np.random.Generator) -> tuple[Any, Any, Any]:
+    """Short walks through input space in three tasks. Each walk has an error of 0.5, and each row one of 0.1."""
+    walks = rng.normal(size=(count, 1, 4)) + rng.normal(0, 0.04, (count, steps, 4)).cumsum(1)
+    y = np.sin(2 * walks[..., 0] + walks[..., 1]) + np.abs(walks[..., 2] - walks[..., 3])
+    y += rng.normal(0, 0.5, (count, 1)) + rng.normal(0, 0.1, (count, steps))
+    return walks.reshape(-1, 4), y.ravel(), np.arange(count * steps) % 3

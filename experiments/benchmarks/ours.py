@@ -12,12 +12,19 @@ import numpy as np
 
 import torchmtl as tm
 from experiments.benchmarks.rows import Rows
+from experiments.benchmarks.scores import COVERAGE
 
 LAMBDA_S, LAMBDA_P = 1e-4, 1e-3  # of the exact comparisons, with an RBF length-scale of √features
 
 
 def regressor(train: Rows, test: Rows, device: str = "cpu") -> Any:
     return tm.MultiTaskRegressor().to(device).fit(*train).predict(test.X, test.task)
+
+
+def with_intervals(train: Rows, test: Rows) -> Any:
+    """The regressor's predictions, then the lower and upper ends of its intervals: shape (3, n)."""
+    model = tm.MultiTaskRegressor().fit(*train)
+    return np.stack([model.predict(test.X, test.task), *model.predict_interval(test.X, test.task, COVERAGE)])
 
 
 def adapter(train: Rows, test: Rows) -> Any:

@@ -8,13 +8,14 @@ import numpy as np
 
 
 class Rows(NamedTuple):
-    """`X` is a float64 array, or a CSR matrix for text. The tasks are numbered from 0."""
+    """`X` is a float64 array, a CSR matrix for text, or a frame for dates. The tasks are numbered from 0."""
 
     X: Any
     y: np.ndarray
     task: np.ndarray
 
     def take(self, index: np.ndarray) -> Rows:
+        """The rows at these positions or under this mask. A frame takes only a mask."""
         return Rows(self.X[index], self.y[index], self.task[index])
 
 

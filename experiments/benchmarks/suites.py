@@ -22,7 +22,7 @@ from experiments.benchmarks.best_peer import Splits, best_peer, multi_task_split
 from experiments.benchmarks.hard_data import KINDS, hard_case, smooth_case
 from experiments.benchmarks.options import add_data
 from experiments.benchmarks.rows import Rows, stacked
-from experiments.benchmarks.scores import geometric_mean, rmse
+from experiments.benchmarks.scores import coverage, geometric_mean, rmse
 from experiments.benchmarks.worker import measure
 from torchmtl.data.datasets.fetching import Folder
 from torchmtl.data.names import suggestion
@@ -30,6 +30,7 @@ from torchmtl.data.names import suggestion
 Records = Iterator[dict[str, Any]]
 
 _OURS = "torchmtl.multitask.regressor"
+EPISODE_SIZES = (24_000, 120_000)
 _IMPORTS = {"krr": "torchmtl.multitask.krr", "botorch_multitask": "botorch"}
 
 
@@ -67,6 +68,8 @@ class Suites:
         "transfer",
         "large",
         "months",
+        "episodes",
+        "dated",
         "growth",
         "thresholds",
         "exact",
@@ -88,17 +91,19 @@ class Suites:
             module = (ours if hasattr(ours, name) else peers).__name__
             imports = _IMPORTS.get(name, _OURS if hasattr(ours, name) else "")
             result = measure(f"{module}:{name}", imports, *parts, **options)
-            first, error = first or result, rmse(y, result.prediction)
+            prediction, *interval = result.prediction.reshape(-1, len(y))
+            first, error = first or result._replace(prediction=prediction), rmse(y, prediction)
             yield {
                 "case": case,
                 "method": options.get("estimator", name),
                 "rmse": error,
+                **({"coverage": coverage(y, *interval)} if interval else {}),
                 "explained": 1 - error**2 / y.var(),
                 "seconds": result.seconds,
                 "times": result.seconds / first.seconds,
                 "cold": result.cold,
                 "GB": result.gigabytes,
-                "difference": np.abs(result.prediction - first.prediction).max(),
+                "difference": np.abs(prediction - first.prediction).max(),
             }
 
     def multitask(self) -> Records:
@@ -149,9 +154,24 @@ class Suites:
             yield from self._race(f"{rows:,} rows in {tasks:,} tasks", smooth_case(rows, tasks, 5), "regressor")
 
     def months(self) -> Records:
+        """The product's time includes its intervals."""
         for seed in range(8):
             parts = cases.months_case(self.folder, seed)
-            yield from self._race(f"beijing, whole months, seed {seed}", parts, "regressor", "boosted_trees")
+            yield from self._race(f"beijing, whole months, seed {seed}", parts, "with_intervals", "boosted_trees")
+
+    def episodes(self) -> Records:
+        """One fit for each size, which is not told the episodes."""
+        for rows in EPISODE_SIZES:
+            train, known, new = cases.episodes_case(rows)
+            answers = np.split(ours.with_intervals(train, stacked(known, new)), [len(known.y)], axis=1)
+            for name, test, answer in zip(("known episodes", "new episodes"), (known, new), answers, strict=True):
+                yield {"rows": rows, "case": name, **_error_and_coverage(test.y, *answer)}
+
+    def dated(self) -> Records:
+        """Beijing's twelfth month from its first eleven, in µg/m³."""
+        for name, timestamp in (("without the timestamp", False), ("with the timestamp", True)):
+            train, test = cases.dated_case(self.folder, timestamp=timestamp)
+            yield {"rows": len(train.y), "case": name, **_error_and_coverage(test.y, *ours.with_intervals(train, test))}
 
     def growth(self) -> Records:
         """Error against rows, on both sides of each change of method: the mean of three draws."""
@@ -252,6 +272,10 @@ def _in_process(parts: tuple[Rows, Rows], estimator: str) -> dict[str, Any]:
     except ValueError as refusal:
         return {"refused": str(refusal)[:50]}
     return {"rmse": rmse(parts[1].y, prediction), "seconds": time.perf_counter() - start}
+
+
+def _error_and_coverage(y: np.ndarray, prediction: np.ndarray, *interval: np.ndarray) -> dict[str, float]:
+    return {"rmse": rmse(y, prediction), "coverage": coverage(y, *interval)}
 
 
 def _our_error(splits: Splits) -> float:

@@ -13,8 +13,8 @@ from experiments.benchmarks.hard_data import smooth_case
 from experiments.benchmarks.rows import Rows
 from torchmtl.data.datasets.fetching import Folder
 
-JOINT = {29: 20, 1500: 3, 3000: 3, 6000: 2}  # the rows just below a threshold, and the draws to average
-TRANSFER = {29: 4, 40: 4, 200: 4}
+JOINT = {1500: 3, 6000: 2}  # the rows just below a threshold, and the draws to average
+TRANSFER = {40: 4, 200: 4}
 
 
 def records(folder: Folder) -> Iterator[dict[str, Any]]:

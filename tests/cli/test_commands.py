@@ -65,14 +65,24 @@ def predict(tmp_path, capsys):
 
 def test_fit_and_predict_equal_the_library(fitted, predict):
     X = TABLE[["x", "wind"]]
-    model = tm.MultiTaskRegressor().fit(X, TABLE["y"], TABLE["site"], sample_weight=TABLE["w"])
+    model = tm.MultiTaskRegressor().fit(X, TABLE["y"], TABLE["site"], groups=TABLE["week"], sample_weight=TABLE["w"])
     output = predict(fitted, TABLE, "--coverage", "0.5")
     assert list(output) == [*TABLE, "prediction", "lower", "upper"]
     pd.testing.assert_frame_equal(output[list(TABLE)], TABLE.replace("=NA", "'=NA"))
     np.testing.assert_allclose(output["prediction"], model.predict(X, TABLE["site"]), atol=1e-8)
     np.testing.assert_allclose(output["upper"], model.predict_interval(X, TABLE["site"], coverage=0.5)[1], atol=1e-8)
     reported = json.loads((fitted / "out" / "report.json").read_text())["overall"]["estimated_rmse"]
-    assert reported == pytest.approx(model.report(groups=TABLE["week"]).overall.estimated_rmse)
+    assert reported == pytest.approx(model.report().overall.estimated_rmse)
+
+
+def test_quantiles_get_a_column_each(fitted, transferred, predict):
+    for folder in (fitted, transferred):
+        output = predict(folder, TABLE, "--coverage", "0.8", "--quantiles", "0.9", ".1", "0.50", "0.1")
+        assert list(output)[-4:] == ["upper", "quantile_0.9", "quantile_0.1", "quantile_0.5"]
+        np.testing.assert_allclose(output[["quantile_0.1", "quantile_0.9"]], output[["lower", "upper"]])
+        assert output["quantile_0.5"].between(output["lower"], output["upper"]).equals(output["prediction"].notna())
+    again = predict(fitted, TABLE.assign(**{"quantile_0.5": 0}), "--quantiles", "0.5")
+    assert list(again)[-2:] == ["upper_2", "quantile_0.5_2"]
 
 
 def test_the_folder(fitted):
@@ -146,6 +156,19 @@ def changed(column, value):
         (TABLE, ["--features", "wnd"], "no column 'wnd'. Did you mean 'wind'"),
         (TABLE, ["--features", "x", "y"], "is the target or the task"),
         (TABLE, ["--weight", "y"], "different columns"),
+        (TABLE, ["--time", "wek"], "no column 'wek'. Did you mean 'week'"),
+        (TABLE, ["--time", "site"], "--time must name different columns"),
+        (TABLE, ["--time", "week", "--ignore", "week"], "--time and --ignore both name 'week'"),
+        (TABLE, ["--time", "week", "--no-time"], "either --time or --no-time"),
+        (TABLE, ["--time", "wind"], "'wind' cannot be the time: it is a category"),
+        (TABLE.assign(week=3), ["--time", "week"], "Give one that varies, or --no-time"),
+        (TABLE.assign(week=None), ["--time", "week"], "give another column, or --no-time"),
+        (TABLE.assign(week=TABLE["week"][:20]), ["--time", "week", "--to", "1"], "another column, or --no-time"),
+        (TABLE.assign(week=3), ["--groups", "week"], "--groups needs two"),
+        (TABLE.assign(week=TABLE.index % 3), ["--groups", "week", "--to", "1"], "of task '1', but --groups needs two"),
+        (TABLE, ["--warp", "4"], "--warp must be auto, none, or a power from 0 to 2"),
+        (TABLE, ["--warp", "sqrt"], "--warp must be"),
+        (TABLE, ["--warp", "0"], "is negative, which --warp 0 does not allow"),
         (TABLE, ["--solver", "quick"], "'quick'"),
         (TABLE, ["--device", "cuda:99"], "not available"),
         (TABLE, ["--to", "02"], "'02' is not a task"),
@@ -166,6 +189,7 @@ def test_bad_input_to_predict(fitted, predict, tmp_path):
     assert "row 9, column 'site': '2' is not a task" in predict(fitted, changed("site", "2"))
     assert "no column 'x'" in predict(fitted, TABLE.drop(columns="x"))
     assert "between 0 and 1" in predict(fitted, TABLE, "--coverage", "90")
+    assert "--quantiles must lie between 0 and 1" in predict(fitted, TABLE, "--quantiles", "0.5", "1")
     assert "would replace an input" in predict(fitted, TABLE, "--out", tmp_path / "new.csv")
     assert "part of the model" in predict(fitted, TABLE, "--out", fitted / "out" / "model.pt")
     assert "not a folder written by" in predict(tmp_path, TABLE)

@@ -47,3 +47,13 @@ def test_a_faulty_config(tmp_path, capsys, text, message):
     (tmp_path / "run.yaml").write_text(text)
     assert main(["fit", "--config", str(tmp_path / "run.yaml")]) == 1
     assert message in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("line", "words", "expected"),
+    [("time: day", ["--no-time"], (None, True)), ("no-time: true", ["--time", "day"], ("day", None))],
+)
+def test_the_command_lines_choice_of_time_overrides_the_configs(tmp_path, line, words, expected):
+    (tmp_path / "run.yaml").write_text(f"tables: a\ntarget: y\ntask: t\nout: o\n{line}")
+    _, options = parse(["fit", "--config", str(tmp_path / "run.yaml"), *words])
+    assert (options.time, options.no_time) == expected

@@ -2,22 +2,29 @@
 
 import hashlib
 import io
+import pkgutil
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy.io import savemat
 
-from experiments.benchmarks import cases, datasets, peers
+from experiments.benchmarks import cases, datasets, peers, suites
 from experiments.benchmarks.best_peer import best_peer
 from experiments.benchmarks.command import main
 from experiments.benchmarks.rows import Rows
 from experiments.benchmarks.transfer_peers import PEERS, Source
+from experiments.benchmarks.worker import Result
 
 
 def planes(folder=None):
     """Three tasks of 40, 40 and 80 rows, on one plane at different levels, without noise."""
     X, task = np.random.default_rng(0).normal(size=(160, 2)), np.repeat([0, 1, 2], [40, 40, 80])
     return Rows(X, 100 + X @ [3, -2] + 10 * task, task)
+
+
+def in_this_process(method, imports, *parts):
+    return Result(1, 1, 1, np.asarray(pkgutil.resolve_name(method)(*parts)))
 
 
 @pytest.fixture(autouse=True)
@@ -76,6 +83,39 @@ def test_transfer_accuracy_compares_with_the_named_peers(capsys):
 def test_calibration_prints_a_line_for_each_case(capsys):
     assert main(["calibration", "--cases", "planes", "--seeds", "1", "--full-seeds", "0"]) == 0
     assert capsys.readouterr().out.startswith("planes: coverage ")
+
+
+def test_months_gives_the_coverage_of_the_product_alone(monkeypatch):
+    monkeypatch.setattr(cases, "months_case", lambda folder, seed: cases.split(planes(), 20, seed))
+    monkeypatch.setattr(suites, "measure", in_this_process)
+    records = suites.Suites(None).months()
+    ours, trees = next(records), next(records)
+    assert ours["rmse"] < trees["rmse"] and ours["coverage"] > 0.5 and "coverage" not in trees
+
+
+def test_held_out_rows_lie_in_known_episodes_and_new_ones_do_not():
+    train, known, new = cases.episodes_case(240)
+    assert (len(train.y), len(known.y)) == (240, 20) and not set(train.y) & set(known.y)
+    gaps = [np.linalg.norm(test.X[:, None] - train.X, axis=2).min(1) for test in (known, new)]
+    assert gaps[0].max() < 0.3 < np.median(gaps[1])
+
+
+def test_new_episodes_are_harder_than_known_ones(monkeypatch):
+    monkeypatch.setattr(suites, "EPISODE_SIZES", [240])
+    monkeypatch.setattr(cases, "NEW_EPISODES", 20)
+    known, new = suites.Suites(None).episodes()
+    assert known["rmse"] < 0.3 < new["rmse"] and 0.5 < new["coverage"] <= 1
+
+
+def test_the_dated_suite_predicts_the_twelfth_month(monkeypatch):
+    X, y, task = planes()
+    frame = pd.DataFrame({"a": X[:, 0], "b": X[:, 1], "timestamp": pd.date_range("2013-03-01", periods=160, freq="3D")})
+    monkeypatch.setattr(datasets, "beijing_dated", lambda folder: Rows(frame, y, task))
+    train, test = cases.dated_case(None, timestamp=True)
+    assert train.X.timestamp.max().strftime("%Y-%m") == "2014-01"
+    assert set(test.X.timestamp.dt.strftime("%Y-%m")) == {"2014-02"}
+    assert list(cases.dated_case(None, timestamp=False)[0].X) == ["a", "b"]
+    assert [record["rmse"] < 1 for record in suites.Suites(None).dated()] == [True, True]
 
 
 def test_missing_data_says_what_to_fetch_and_where_to_put_it(tmp_path, capsys):

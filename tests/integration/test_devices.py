@@ -118,11 +118,32 @@ def test_multitask_regressor(device, tmp_path, options):
     assert str(model.report())
 
 
+@pytest.mark.parametrize("transfer", [False, True])
+def test_positive_labels_in_time_with_groups_and_gaps(device, tmp_path, transfer):
+    x, y, groups = np.c_[X[:, 0], np.arange(60) // 3], np.exp(Y), np.arange(60) % 5
+    new = x + [0, 9]
+    new[::7, 0] = np.nan
+
+    def fit(model, to):
+        if transfer:
+            return model.fit(to(x[SOURCE]), to(y[SOURCE]), to(x[TARGET]), to(y[TARGET]), TASK[SOURCE], time=1)
+        return model.fit(to(x), to(y), to(TASK), time=1, groups=groups)
+
+    def ask(model, to):
+        return model.predict(to(new)), model.predict_std(to(new)), model.predict_quantiles(to(new))
+
+    assert (
+        check(device, tmp_path, tm.TransferRegressor if transfer else tm.MultiTaskRegressor, fit, ask, 1e-3)
+        .report()
+        .uses
+    )
+
+
 def test_large_data(device, tmp_path):
     rows, new = episodes(200), episodes(100, seed=1)
     with small_cells():
         host, there = (tm.MultiTaskRegressor().to(where).fit(*rows) for where in ("cpu", device))
-        assert solver_of(there).base.network is not None and solver_of(there)._state["fading"] is not None
+        assert solver_of(there).base.prior is not None and solver_of(there)._state["fading"] is not None
         assert rmse(there, *new) == pytest.approx(rmse(host, *new), rel=0.01) and str(there.report())
     tm.save(there, tmp_path / "model.pt")
     moved = tm.load(tmp_path / "model.pt")

@@ -24,7 +24,7 @@ def krr():
 @pytest.mark.parametrize("frame", [FRAME, pl.from_pandas(FRAME)], ids=["pandas", "polars"])
 @pytest.mark.parametrize("make", [tm.MultiTaskRegressor, krr])
 def test_named_columns_are_not_features(make, frame, tmp_path):
-    plain = make().fit(X, Y, SITE, sample_weight=W)
+    plain = make().fit(X, Y, SITE, groups=WEEK, sample_weight=W)
     tm.save(make().fit(frame, "y", "Site", groups="week", sample_weight="w"), tmp_path / "m.pt")
     named = tm.load(tmp_path / "m.pt")
     for prediction in (named.predict(frame, "site"), named.predict(frame)):
@@ -58,7 +58,7 @@ def test_named_columns_in_transfer(make):
 
 def test_a_source_of_the_users_is_not_shown_named_columns():
     source = LinearRegression().fit(X, Y)
-    plain = tm.TransferRegressor(source).fit_target(X, Y)
+    plain = tm.TransferRegressor(source).fit_target(X, Y, groups=WEEK)
     named = tm.TransferRegressor(source).fit_target(FRAME[["x", "y", "week"]], "y", groups="week")
     torch.testing.assert_close(named.predict(FRAME[["x", "y", "week"]]), plain.predict(X))
     assert named.report().overall.estimated_rmse == pytest.approx(plain.report(WEEK).overall.estimated_rmse)

@@ -7,6 +7,7 @@ import pandas as pd
 import polars as pl
 import pytest
 from scipy import sparse
+from sklearn.base import clone
 from sklearn.compose import make_column_transformer
 from sklearn.linear_model import LinearRegression
 from sklearn.metrics import r2_score
@@ -60,6 +61,53 @@ def test_transfer_equals_the_module_and_gives_sources_their_own_fit(form):
     assert np.abs(predictions - Y)[~OWN].mean() < 0.3
 
 
+def test_quantiles_equal_the_modules():
+    features, levels = FRAME[["u", "v"]], [0.1, 0.5]
+    model = MultiTaskRegressor("site").fit(FRAME, Y)
+    wanted = model.module_.predict_quantiles(features, NAMES, levels).numpy()
+    np.testing.assert_array_equal(model.predict_quantiles(FRAME, levels), wanted, strict=True)
+    model = TransferRegressor("site", "west").fit(FRAME, Y)
+    wanted = model.module_.predict_quantiles(features[OWN]).numpy()
+    np.testing.assert_array_equal(model.predict_quantiles(FRAME[OWN]), wanted, strict=True)
+    with pytest.raises(ValueError, match="target alone"):
+        model.predict_quantiles(FRAME)
+
+
+@pytest.mark.parametrize("model", [MultiTaskRegressor(-1), TransferRegressor(-1, 2)])
+def test_the_warp_and_the_outlier_setting_reach_the_module(model):
+    module = clone(model).set_params(warp=0.5, keep_outliers=True).fit(ARRAY, np.exp(Y / 3)).module_
+    assert module.warp_ == 0.5 and module.keep_outliers
+
+
+@pytest.mark.parametrize(
+    ("form", "time", "name"),
+    [
+        ("pandas", "v", "v"),
+        ("pandas", 2, "v"),
+        ("polars", 0, "u"),
+        ("objects", 2, "x1"),
+        ("text array", 1, "x0"),
+        ("array", -2, "x1"),
+    ],
+)
+def test_the_time_is_a_column_of_the_users_table(form, time, name):
+    table, column, _, target = FORMS[form]
+    for model in (MultiTaskRegressor(column, time=time), TransferRegressor(column, target, time=time)):
+        assert model.fit(table, Y).module_.time_ == name
+
+
+def test_the_times_position_counts_a_column_of_labels():
+    table = pd.DataFrame({"y": Y} | COLUMNS)
+    assert MultiTaskRegressor("site", time=3).fit(table, "y").module_.time_ == "v"
+
+
+@pytest.mark.parametrize("model", [MultiTaskRegressor(), TransferRegressor()])
+def test_a_date_is_the_time_unless_there_is_to_be_none(model):
+    dated = pd.DataFrame({"u": X[:20, 0], "date": pd.date_range("2024-01-01", periods=20)})
+    assert clone(model).fit(dated, Y[:20]).module_.time_ == "date"
+    assert clone(model).set_params(time=False).fit(dated, Y[:20]).module_.time_ is None
+
+
 def test_a_wide_y_keeps_its_column_order():
     labels = pd.DataFrame({"z": np.sin(X[:, 0]) + 10, "a": np.where(OWN, np.nan, np.sin(X[:, 0]))})
     model = MultiTaskRegressor().fit(X, labels)
@@ -108,6 +156,10 @@ def test_a_source_model_stays_fitted_in_a_search():
         (MultiTaskRegressor("sight"), FRAME, "no column 'sight'"),
         (MultiTaskRegressor(3), ARRAY, "among X's 3 columns"),
         (make_pipeline(StandardScaler(), MultiTaskRegressor(-1)), ARRAY, "strings or integers"),
+        (MultiTaskRegressor("site", time="site"), FRAME, "column of the tasks"),
+        (MultiTaskRegressor(-1, time=2), ARRAY, "column of the tasks"),
+        (MultiTaskRegressor(-1, time=3), ARRAY, "time must be a name or a position among X's 3 columns"),
+        (TransferRegressor(time="day"), ARRAY, "time is 'day', but X has no column names"),
         (TransferRegressor("site"), FRAME, "together"),
         (TransferRegressor("site", "south"), FRAME, "'south'"),
     ],

@@ -19,8 +19,9 @@ def latent_mean(model, X, y, task, new, new_task):
     """In NumPy, from the exported parts alone."""
     x, query, kernel = model.transform(X, task), model.transform(new, new_task), model.kernel_
     gram, cross = (kernel(rows, x).to_dense().detach().numpy() for rows in (x, query))
-    mean, noise, ids = model.prior_mean_.numpy(), model.noise_.numpy(), x[:, -1].long()
-    return mean[query[:, -1].long()] + cross @ np.linalg.solve(gram + np.diag(noise[ids]), y - mean[ids])
+    mean, noise, ids = model.prior_mean_.numpy(), model.noise_at(X, task).numpy(), x[:, -1].long()
+    gaps = model.warp_labels(y, task).numpy() - mean[ids]
+    return mean[query[:, -1].long()] + cross @ np.linalg.solve(gram + np.diag(noise), gaps)
 
 
 @pytest.mark.parametrize(
@@ -42,6 +43,23 @@ def test_the_parts_give_the_models_own_mean(options, features, y, task):
     found = latent_mean(model, features, y, task, new, task[::4])
     np.testing.assert_allclose(found, model.predict(new, task[::4]), rtol=1e-8, atol=1e-6)
     assert all(isinstance(term, tm.MultiTaskKernel) for term in model.kernel_.kernels)
+
+
+def test_warped_labels_and_the_terms_in_time(tmp_path):
+    frame, y = pd.DataFrame({"x": X[:, 0], "day": pd.date_range("2024-01-01", periods=60, freq="9D")}), np.exp(2 * Y)
+    model, new = tm.MultiTaskRegressor().fit(frame, y, TASK), frame.assign(day=frame.day - pd.Timedelta(days=100))
+    assert model.time_ == "day" and model.warp_ < 0.3
+    fitted = model.contents()
+    wanted = fitted.solution.tuned.warp.inverse(
+        fitted.predictive(fitted.read(new), fitted.rows.task).centre, fitted.rows.task
+    )
+    np.testing.assert_allclose(
+        model.unwarp_labels(latent_mean(model, frame, y, TASK, new, TASK), TASK), wanted, rtol=1e-6
+    )
+    x = model.transform(frame, TASK)
+    torch.testing.assert_close(model.kernel_(x, diag=True), model.kernel_(x).to_dense().diagonal())
+    tm.save(krr := tm.MultiTaskKRR(model.kernel_, ridge=0.1).fit(x[:, :-1], Y, TASK), tmp_path / "m.pt")
+    assert torch.equal(tm.load(tmp_path / "m.pt").predict(x[:, :-1]), krr.predict(x[:, :-1]))
 
 
 def test_a_stock_gpytorch_model_agrees():

@@ -12,6 +12,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import torchmtl as tm
 from tests import reference
+from torchmtl.gp.solution import Solution
 
 X, Y, TASK = reference.related_tasks(20, 3)
 NEW, NEW_Y, NEW_TASK = reference.related_tasks(30, 3, seed=1, noise=0)
@@ -57,8 +58,13 @@ def test_row_order_task_names_and_units_do_not_matter(seed):
     close(predict(x, y, 10 + 7 * task, new, 10 + 7 * new_task), wanted)
     scale, shift = 10 ** rng.uniform(-6, 6, features) * rng.choice([-1, 1], features), rng.normal(size=features)
     close(predict((x + shift) * scale, y, task, (new + shift) * scale, new_task), wanted)
-    for unit in (1e-9, -1e9):
-        close(predict(x, (y + 5) * unit, task, new, new_task) / unit - 5, wanted)
+    signed, positive = y - y.mean(), np.exp(y)
+    for labels, unit in ((signed, -1e9), (signed, 1e-9), (positive, 1e-9), (positive, 1e9)):
+        close(predict(x, labels * unit, task, new, new_task) / unit, predict(x, labels, task, new, new_task))
+    close(
+        predict(x, y + 5, task, new, new_task, tm.MultiTaskRegressor(warp=False)) - 5,
+        predict(x, y - 5, task, new, new_task) + 5,
+    )
 
 
 def test_off_centre_and_float32_inputs(wanted):
@@ -124,15 +130,12 @@ def test_constant_labels_and_constant_features():
 
 
 def test_leave_one_out_equals_refits_at_the_same_settings():
-    from torchmtl.multitask.fitting import condition
-
     x, y, task = reference.related_tasks(4, 3)
-    solution = tm.MultiTaskRegressor().fit(x, y + 100, task, sample_weight=np.linspace(1, 3, 12))._fitted.solution
-    sample = solution.sample
-    for row, residual in enumerate(solution.leave_one_out().residual):
-        rest = torch.arange(12)[torch.arange(12) != row]
-        refit = condition(solution.tuned, sample[rest], solution.trust[rest], "dense")
-        close(sample.y[row] - refit.mean(sample.points[row : row + 1])[0], residual, 1e-8)
+    solution = tm.MultiTaskRegressor().fit(x, y + 100, task, sample_weight=np.linspace(1, 3, 12)).contents().solution
+    rows, labels = solution.rows, solution.posterior.problem.y
+    for row, residual in enumerate(solution.left_out.residual):
+        refit = Solution.of(solution.tuned, rows[torch.arange(12)[torch.arange(12) != row]], "dense")
+        close(labels[row] - refit.posterior.mean(rows.points[row : row + 1])[0], residual, 1e-8)
 
 
 def test_frames_with_categories_dates_and_gaps():

@@ -6,7 +6,7 @@ import torch
 import torchmtl as tm
 from tests import reference
 from tests.reference import related_tasks
-from torchmtl.multitask import fitted
+from torchmtl.multitask import held_out
 from torchmtl.validation import holdout
 from torchmtl.validation.groups import group_ids
 
@@ -36,7 +36,7 @@ def test_the_krr_report_equals_refits(held, monkeypatch):
 
 @pytest.mark.parametrize("retune_rows", [0, 1000])
 def test_related_tasks_are_helped_and_their_error_is_foreseen(retune_rows, monkeypatch):
-    monkeypatch.setattr(fitted, "RETUNE_ROWS", retune_rows)
+    monkeypatch.setattr(held_out, "RETUNE_ROWS", retune_rows)
     model, (X, y, task) = fit(*related_tasks(20, 10, noise=0.3)), related_tasks(200, 10, seed=1, noise=0.3)
     report = model.report()
     assert report.verdict == "helped" and report.overall.empirical_rmse < report.overall.estimated_rmse

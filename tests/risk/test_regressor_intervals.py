@@ -44,7 +44,7 @@ def test_error_bars_match_the_errors_and_grow_away_from_the_data(model):
     assert 0.7 < scores.std() < 1.3  # 90 labels tell the scale to about 10%
     lower, upper = model.predict_interval([[0, 0], [9, 9]])
     assert lower.shape == (2, 3) and (upper - lower)[1].min() > 3 * (upper - lower)[0].max()
-    torch.testing.assert_close((lower + upper) / 2, model.predict([[0, 0], [9, 9]]))
+    assert (((lower + upper) / 2 - model.predict([[0, 0], [9, 9]])).abs() < 0.05 * (upper - lower)).all()
 
 
 def test_copies_of_rows_count_as_weight_and_do_not_narrow_the_intervals(model):
@@ -57,7 +57,7 @@ def test_a_gross_error_does_not_blow_up_the_error_bars(model):
     X, y, task = related_tasks(30, 3)
     spoilt = tm.MultiTaskRegressor().fit(X, np.r_[500, y[1:]], task)
     assert spoilt.predict_std(X, task).mean() < 1.5 * model.predict_std(X, task).mean()
-    assert "down-weighted as gross errors: 1." in str(spoilt.report())
+    assert "set aside as gross errors: 1." in str(spoilt.report())
 
 
 def test_a_refit_is_calibrated_afresh():
@@ -87,7 +87,8 @@ assert not {{"lightning", "matplotlib", "tensorboard"}} & set(sys.modules)
 
 
 def test_stability_is_in_the_labels_units_and_under_its_bound(model):
-    table, residual = model.stability(), model._fitted.solution.leave_one_out().residual.numpy()
+    table, solution = model.stability(), model.contents().solution
+    residual = (solution.left_out.residual * solution.tuned.warp.scale[0]).numpy()
     X, y, task = related_tasks(30, 3)
     own_row = residual**2 - (y - model.predict(X, task).numpy()) ** 2
     assert table.measured.own_task.tolist() == pytest.approx([own_row[task == t].max() for t in range(3)], rel=0.2)

@@ -5,8 +5,8 @@ from contextlib import contextmanager
 import numpy as np
 import pytest
 
-from torchmtl.multitask import subsample
-from torchmtl.solvers import cells, choose, local, lowrank, network
+from torchmtl.gp import large, network, subsample
+from torchmtl.solvers import cells, choose, local, lowrank
 
 
 @contextmanager
@@ -14,7 +14,7 @@ def small_cells():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(choose, "EXACT_ROWS", 600)
         patch.setattr(cells, "CELL_ROWS", (150, 150))
-        patch.setattr(cells, "TUNING_ROWS", (100, 100))
+        patch.setattr(large, "TUNING_ROWS", (100, 100))
         patch.setitem(local.BATCH_ENTRIES, "cpu", 4 * 150**2)
         patch.setattr(lowrank, "SHARED_RANKS", (32, 64))
         patch.setattr(lowrank, "OWN_RANKS", (8, 16))

@@ -24,9 +24,8 @@ def test_the_average_weighs_gaussian_processes_by_their_student_density(source, 
     monkeypatch.setattr(weighing, "MEMBERS", ((99, 32),))
     monkeypatch.setattr(weighing, "REFINEMENTS", 0)
     model = tm.TransferRegressor(source).fit_target(Xt, yt, sample_weight=np.linspace(1, 2, 10))
-    sources, target, _ = model.contents()
-    evidence, new = target.evidence, sources.view(X)
-    (batch,), rows = evidence.batches(), evidence.rows
+    evidence, new = model.contents().adapted.target.evidence, model.contents().sources.view(X)
+    (batch,), rows = evidence.batches, evidence.rows
     grams, crosses = (evidence.components(evidence.view, side)([0]).numpy() for side in (evidence.view, new))
     seen, asked = (evidence.profile.standardised(side)[:, 0].numpy() for side in (evidence.view, new))
     means, densities = [], []
@@ -43,7 +42,7 @@ def test_the_average_weighs_gaussian_processes_by_their_student_density(source, 
 
 def test_leave_one_out_equals_refits(source, monkeypatch):
     monkeypatch.setattr(weighing, "REFINEMENTS", 0)
-    evidence = tm.TransferRegressor(source).fit_target(Xt, yt)._fitted.target.evidence
+    evidence = tm.TransferRegressor(source).fit_target(Xt, yt).contents().adapted.target.evidence
     components, refits = evidence.components, []
     # The folds keep the scalings of the whole sample: the features' centre and the labels' deviation.
     monkeypatch.setattr(type(evidence), "_own_unit", evidence._own_unit)
@@ -51,7 +50,7 @@ def test_leave_one_out_equals_refits(source, monkeypatch):
     for keep in ~torch.eye(10, dtype=torch.bool):
         part = evidence[keep]
         refits.append(evidence.rows.y[~keep] - Average.fit(part).mean(part, evidence.view[~keep]).total)
-    assert_allclose(evidence.held_out().residual, torch.cat(refits), atol=1e-3)
+    assert_allclose(evidence.held_out(), torch.cat(refits), atol=1e-3)
 
 
 @pytest.mark.parametrize("labels", [5, 10, 30])

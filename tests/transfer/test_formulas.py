@@ -13,8 +13,8 @@ import torchmtl as tm
 from tests.reference import rbf
 from tests.transfer.problems import draw, problem, refits, ridge_fit, wave
 from torchmtl import risk
+from torchmtl.rows import Rows
 from torchmtl.transfer import baselines
-from torchmtl.transfer.domains import Sample
 from torchmtl.transfer.papers.ridge import held_out
 
 Xs, ys, Xt, yt, X, _ = problem()
@@ -54,7 +54,7 @@ def test_a_wider_target_leaves_the_source_model_alone():
 
 def test_leave_one_out_equals_refits():
     weight, y = np.linspace(0.5, 3, len(yt)), yt + 100
-    fast = held_out(torch.tensor(rbf(Xt, Xt)), Sample(*map(torch.tensor, (Xt, y, weight))), [0.1])[0]
+    fast = held_out(torch.tensor(rbf(Xt, Xt)), Rows.of_one_task(*map(torch.tensor, (Xt, y, weight))), [0.1])[0]
     assert_allclose(fast, refits(lambda keep: ridge_fit(Xt[keep], y[keep], 1.0, 0.1, weight[keep]), Xt, y), atol=1e-9)
 
 

@@ -55,5 +55,5 @@ def _message(error: Exception) -> str:
     if isinstance(error, OSError) and error.strerror:
         return f"{error.strerror}: {error.filename}" if error.filename else f"{error.strerror}."
     if isinstance(error, ValueError | OSError | ImportError | MemoryError):
-        return str(error) or "Out of memory."
+        return str(error).replace("time=False", "--no-time") or "Out of memory."
     return f"{type(error).__name__}: {error} (Set TORCHMTL_TRACEBACK=1 to see where.)"

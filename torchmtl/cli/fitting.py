@@ -24,6 +24,8 @@ from torchmtl.data.tables.export import write_csv
 from torchmtl.training.loggers import as_logger
 
 if TYPE_CHECKING:
+    import pandas as pd
+
     from torchmtl.report import Report
 
 
@@ -31,11 +33,12 @@ def fit(options: Namespace) -> None:
     """Fit a `MultiTaskRegressor` and write its folder."""
     folder.check_usable(Path(options.out))
     rows = read_training(options)
-    # Identifiers have been set aside already, and any that are left were asked for.
-    model = torchmtl.MultiTaskRegressor(solver=options.solver, keep_columns=True).to(usable_device(options.device))
-    train = partial(model.fit, rows.X, rows.y, rows.task, sample_weight=rows.weight, fabric=join_ranks(model.device))
+    _require_groups(rows, rows.y.notna(), "labelled row")
+    model = torchmtl.MultiTaskRegressor(**_settings(rows, options)).to(usable_device(options.device))
+    train = partial(model.fit, rows.X, rows.y, rows.task, time=rows.time, groups=rows.groups)
+    train = partial(train, sample_weight=rows.weight, fabric=join_ranks(model.device))
     if is_first_rank():
-        _run(model, train, partial(model.report, rows.groups), rows, options)
+        _run(model, train, model.report, rows, options)
     else:
         train()
 
@@ -45,17 +48,32 @@ def transfer(options: Namespace) -> None:
     folder.check_usable(Path(options.out))
     rows = read_training(options)
     to = _target_task(rows, options.to)
-    model = torchmtl.TransferRegressor(solver=options.solver, keep_columns=True).to(usable_device(options.device))
+    _require_groups(rows, rows.y.notna() & (rows.task == to), f"labelled row of task {to!r}")
+    model = torchmtl.TransferRegressor(**_settings(rows, options)).to(usable_device(options.device))
     target, source = (rows.task == to).to_numpy(), (rows.task != to).to_numpy()
     train = partial(model.fit, rows.X[source], rows.y[source], rows.X[target], rows.y[target], rows.task[source])
-    train = partial(train, fabric=join_ranks(model.device))
+    groups = None if rows.groups is None else rows.groups[target]
+    train = partial(train, time=rows.time, groups=groups, fabric=join_ranks(model.device))
     if rows.weight is not None:
         train = partial(train, sample_weight=rows.weight[target], source_sample_weight=rows.weight[source])
     if is_first_rank():
-        groups = None if rows.groups is None else rows.groups[target]
-        _run(model, train, partial(model.report, groups, name=to), rows, options, to)
+        _run(model, train, partial(model.report, name=to), rows, options, to)
     else:
         train()
+
+
+def _settings(rows: Training, options: Namespace) -> dict[str, Any]:
+    # Identifiers have been set aside already, and any that are left were asked for.
+    keep = {"keep_columns": True, "keep_outliers": bool(options.keep_outliers)}
+    return {"solver": options.solver, "warp": rows.warp, **keep}
+
+
+def _require_groups(rows: Training, used: pd.Series, what: str) -> None:
+    """Raise if the rows to be learned from all lie in one group."""
+    if rows.groups is not None:
+        (name,), used = rows.groups.record, used if rows.weight is None else used & (rows.weight > 0)
+        if rows.groups.frame[name][used].nunique() == 1:
+            raise ValueError(f"Column {name!r} has the same value on every {what}, but --groups needs two or more.")
 
 
 def _target_task(rows: Training, label: str) -> str:

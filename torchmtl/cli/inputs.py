@@ -7,7 +7,9 @@ import unicodedata
 from argparse import Namespace
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 import pandas as pd
@@ -20,11 +22,17 @@ from torchmtl.data.tables.columns import read_labels
 from torchmtl.data.tables.header import read_table
 from torchmtl.data.tables.parse import Parsed, error_at
 from torchmtl.data.tables.record import Conventions, Reading
+from torchmtl.gp.warp import POWERS, WarpChoice
+
+_READ_AS = {"target": "number", "task": "labels", "weight": "number", "time": "groups"}  # the roles of `parse.infer`
 
 
 @dataclass
 class Training:
-    """The rows to fit. `task` is named after its column, or not at all if each file is a task."""
+    """The rows to fit. `task` is named after its column, or not at all if each file is a task.
+
+    `time` and `warp` are as the estimators take them.
+    """
 
     X: Parsed
     y: pd.Series
@@ -32,6 +40,8 @@ class Training:
     weight: pd.Series | None
     groups: Parsed | None
     ignored: dict[str, str]
+    time: str | Literal[False] | None
+    warp: WarpChoice
 
 
 def read_tables(options: Namespace, expect: Sequence[str]) -> list[Table]:
@@ -64,16 +74,15 @@ def require_filled(tables: Sequence[Table], column: pd.Series) -> pd.Series:
 
 def read_training(options: Namespace) -> Training:
     """Read and check everything that `fit` and `transfer` need."""
-    stated = conventions(options)
-    named = {role: name for role in ("target", "task", "weight") if (name := getattr(options, role))}
+    stated, warp = conventions(options), _warp(options.warp)
+    named = {role: name for role in ("target", "task", "weight", "time") if (name := getattr(options, role))}
     tables = read_tables(options, [*named.values(), *options.features])
     named = {role: str(tables[0].column(name).name) for role, name in named.items()}
     if len(set(named.values())) < len(named):
         raise ValueError(f"{' and '.join(f'--{role}' for role in named)} must name different columns.")
     exact = {str(tables[0].column(name).name) for name in options.categorical}
     features, absent = _choose_features(tables, options, named)
-    roles = {name: "labels" if role == "task" else "number" for role, name in named.items()}
-    roles = dict.fromkeys(features, "feature") | roles
+    roles = dict.fromkeys(features, "feature") | {name: _READ_AS[role] for role, name in named.items()}
     tables = [_declared(table, exact) for table in tables]
     parsed = parse.infer(tables, roles, stated, keep_all=bool(options.features))
     for name, reading in parsed.record.items():
@@ -93,8 +102,25 @@ def read_training(options: Namespace) -> Training:
         raise error_at(
             tables, named["weight"], bad, "is not allowed: a weight must be zero or positive, and not missing"
         )
+    if isinstance(warp, float) and (y < 0).any():
+        problem = f"is negative, which --warp {options.warp} does not allow. Leave --warp out, or give --warp none"
+        raise error_at(tables, named["target"], y < 0, problem)
     groups = _read_groups(tables, options.groups, stated) if options.groups else None
-    return Training(parsed.only(features), y, task, weight, groups, ignored)
+    time: str | Literal[False] | None = False if options.no_time else named.get("time")
+    return Training(parsed.only(features), y, task, weight, groups, ignored, time, warp)
+
+
+def _warp(text: str) -> WarpChoice:
+    if text.lower() == "auto":
+        return "auto"
+    if text.lower() in ("none", "off", "no", "false"):
+        return False
+    power, (low, high) = float(pd.to_numeric(text, errors="coerce")), POWERS
+    if not low <= power <= high:
+        raise ValueError(
+            f"--warp must be auto, none, or a power from {low:g} to {high:g} such as 0 for the logarithm; got {text}."
+        )
+    return power
 
 
 def _declared(table: Table, names: set[str]) -> Table:
@@ -107,11 +133,15 @@ def _declared(table: Table, names: set[str]) -> Table:
 def _refuse_respelt_labels(tables: Sequence[Table], column: pd.Series) -> None:
     """Raise if two labels may or may not be the same: Paris and paris, or 01 in one file and 1 in another."""
     name, commonest = str(column.name), dict[str, str]()
+
+    @cache
+    def labels_by_file() -> list[pd.Index]:
+        return [read_labels(Cells(table.column(name)), None, as_written=True).categories for table in tables]
+
     for label in column.value_counts().index:
         for other in {commonest.setdefault(meaning, label) for meaning in meanings(label)} - {label}:
             alike = len({re.sub(r"\.0*$", "", simplified(text)) for text in (label, other)}) == 1
-            found = (read_labels(Cells(table.column(name)), None, as_written=True).categories for table in tables)
-            if alike or not any(label in labels and other in labels for labels in found):
+            if alike or not any(label in labels and other in labels for labels in labels_by_file()):
                 remedy = "Spell them alike or, if they do differ, name the column with --categorical"
                 raise error_at(tables, name, column == label, f"is spelt {other!r} elsewhere. {remedy}")
 
@@ -120,25 +150,27 @@ def _read_groups(tables: Sequence[Table], name: str, stated: Conventions) -> Par
     """Numbers and times keep their kind, so that a report can hold out stretches of them."""
     name = str(tables[0].column(name).name)
     groups = parse.infer(tables, {name: "groups"}, stated, keep_all=True)
-    if require_filled(tables, groups.frame[name]).nunique() < 2:
-        raise ValueError(f"Column {name!r} has the same value on every row, but --groups needs two groups or more.")
+    require_filled(tables, groups.frame[name])
     return groups
 
 
 def _choose_features(
     tables: Sequence[Table], options: Namespace, roles: dict[str, str]
 ) -> tuple[list[str], dict[str, str]]:
-    """The columns to read as features, and why others are left out."""
+    """The columns to read as features, and why others are left out. The time is always a feature."""
     columns = list(tables[0].cells.columns)
     everywhere = {simplified(name): name for table in reversed(tables) for name in table.cells.columns}
     columns += [name for name in everywhere.values() if name not in set(columns)]
     unwanted = find_columns(options.ignore, columns, tables[0].origin)
+    time = [roles["time"]] if "time" in roles else []
+    if time and time[0] in unwanted:
+        raise ValueError(f"--time and --ignore both name {time[0]!r}, but the time must be a feature. Leave one out.")
     if options.features:
-        named = list(dict.fromkeys(find_columns(options.features, columns, tables[0].origin)))
+        named = list(dict.fromkeys([*find_columns(options.features, columns, tables[0].origin), *time]))
         if clash := [name for name in named if name in (roles["target"], roles.get("task"))]:
             raise ValueError(f"--features names {listing(clash)}, which is the target or the task. Leave it out.")
         return [name for name in named if name not in unwanted], {}
-    others = [name for name in columns if name not in (*roles.values(), *unwanted)]
+    others = [name for name in columns if name in time or name not in (*roles.values(), *unwanted)]
     present = [(Path(table.origin).name, set(map(simplified, table.cells.columns))) for table in tables]
     ignored = {name: f"not in {file}" for name in others for file, has in present if simplified(name) not in has}
     return [name for name in others if name not in ignored], ignored

@@ -52,7 +52,13 @@ _FIT = [
     Option("ignore", "COL", "columns not to predict from", many=True),
     Option("categorical", "COL", "columns of labels, taken exactly as written even if they are digits", many=True),
     Option("weight", "COL", "a column of row weights"),
-    Option("groups", "COL", "estimate errors by holding out whole groups of this column, such as months"),
+    Option("time", "COL", "the column of dates or numbers that is the rows' time (default: found, where it is plain)"),
+    Option("no_time", None, "instead of --time: take no column as the time"),
+    Option("groups", "COL", "the column of batches or clusters; intervals and errors are then for new groups"),
+    Option(
+        "warp", "POWER", "the target's Box-Cox power: auto (the default), none, or a number (0: log)", default="auto"
+    ),
+    Option("keep_outliers", None, "use even the target values that look like gross errors"),
     Option("solver", "NAME", "the solver (default: auto, which chooses from the data)", default="auto"),
     _DEVICE,
     *_READING,
@@ -70,6 +76,7 @@ COMMANDS = {
             _TABLES,
             Option("out", "FILE", "the CSV file to write (default: standard output)"),
             Option("coverage", "P", "the share of true values that intervals should hold (default: 0.9)", default=0.9),
+            Option("quantiles", "P", "add a column for each of these quantiles, such as 0.1 0.5 0.9", many=True),
             Option("label", "LABEL", "predict every row as this task"),
             _DEVICE,
             *_READING,
@@ -127,6 +134,8 @@ def parse(arguments: Sequence[str] | None) -> tuple[str, argparse.Namespace]:
     values: dict[str, Any] = {name: [] if option.many else option.default for name, option in options.items()}
     if given["config"]:
         values |= _read_config(Path(given["config"]), options)
+    if given.get("time") or given.get("no_time"):  # either one overrides both in the file
+        values |= {"time": None, "no_time": None}
     values |= {name: given[name] for name in options if given[name] not in (None, [])}
     absent = [option.flag for name, option in options.items() if option.required and not values[name]]
     if "task" in options and not (values["task"] or values["task_from_file"]):
@@ -135,6 +144,8 @@ def parse(arguments: Sequence[str] | None) -> tuple[str, argparse.Namespace]:
         raise ValueError(f"{command} needs {', '.join(absent)}. See torchmtl {command} --help.")
     if values.get("task") and values["task_from_file"]:
         raise ValueError("Give either --task or --task-from-file, not both.")
+    if values.get("time") and values["no_time"]:
+        raise ValueError("Give either --time or --no-time, not both.")
     return command, argparse.Namespace(**values | {"tables": _expand(values["tables"])})
 
 

@@ -46,10 +46,12 @@ class Layout(NamedTuple):
 
 
 def predict(options: Namespace) -> None:
-    """Write every input row, in order and as it was, followed by its prediction and interval."""
+    """Write every input row, in order and as it was, followed by its prediction, its interval and any quantiles."""
     if not is_first_rank():
         return
-    coverage, device = _coverage(options.coverage), usable_device(options.device)
+    coverage, device = _share("--coverage", options.coverage), usable_device(options.device)
+    levels = list(dict.fromkeys(_share("Each of --quantiles", text) for text in options.quantiles))
+    names = [*ADDED, *(f"quantile_{level}" for level in levels)]
     layout = _read_layout(Path(options.model))
     if options.out:
         _check_destination(Path(options.out), options)
@@ -58,14 +60,15 @@ def predict(options: Namespace) -> None:
     X, task, tables = _read_rows(record, layout, options)
     served = np.ones(len(task), dtype=bool) if layout.to is None else (task == layout.to).to_numpy()
     arguments = (X, task) if layout.to is None else (X[served],)
-    values = np.full((len(task), len(ADDED)), np.nan)
+    values = np.full((len(task), len(names)), np.nan)
     with torch.no_grad():
         results = [model.predict(*arguments), *model.predict_interval(*arguments, coverage=coverage)]
-    values[served] = torch.stack(results, dim=1).cpu().numpy()
+        results += [model.predict_quantiles(*arguments, levels=levels)] if levels else []
+    values[served] = torch.column_stack(results).cpu().numpy()
     if not served.all():
         _note(f"{(~served).sum():,} rows are not of task {layout.to!r}, which this model predicts, and are left empty.")
     output = pd.concat([table.cells for table in tables], ignore_index=True)
-    output = pd.concat([output, pd.DataFrame(values, columns=_added_names(output))], axis=1)
+    output = pd.concat([output, pd.DataFrame(values, columns=_added_names(names, output))], axis=1)
     if options.out:
         write_csv(output, options.out)
         _note(f"Wrote {len(output):,} rows, with {100 * coverage:g}% intervals, to {options.out}.")
@@ -77,11 +80,11 @@ def _note(sentence: str) -> None:
     print(sentence, file=sys.stderr)
 
 
-def _coverage(text: str | float) -> float:
-    coverage = float(pd.to_numeric(text, errors="coerce"))
-    if not 0 < coverage < 1:
-        raise ValueError(f"--coverage must lie between 0 and 1, such as 0.9, but is {text}.")
-    return coverage
+def _share(what: str, text: str | float) -> float:
+    share = float(pd.to_numeric(text, errors="coerce"))
+    if not 0 < share < 1:
+        raise ValueError(f"{what} must lie between 0 and 1, such as 0.9; got {text}.")
+    return share
 
 
 def _read_layout(model: Path) -> Layout:
@@ -148,8 +151,8 @@ def _not_a_task(name: str, layout: Layout, label: str | None) -> str:
     return f"is not a task of this model. {suggestion(name, layout.tasks)}{remedy}".removesuffix(".")
 
 
-def _added_names(cells: pd.DataFrame) -> list[str]:
+def _added_names(names: list[str], cells: pd.DataFrame) -> list[str]:
     """The names of the new columns, numbered if the input has one of them already."""
     suffixes = (f"_{number}" if number > 1 else "" for number in count(1))
-    suffix = next(suffix for suffix in suffixes if not any(name + suffix in cells for name in ADDED))
-    return [name + suffix for name in ADDED]
+    suffix = next(suffix for suffix in suffixes if not any(name + suffix in cells for name in names))
+    return [name + suffix for name in names]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection
+from numbers import Integral
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -28,7 +29,12 @@ class Arguments(NamedTuple):
 
 
 def resolve(
-    X: Any, given: dict[str, Any], *, keep_all: bool | None = None, unwanted: Collection[Any] = ()
+    X: Any,
+    given: dict[str, Any],
+    *,
+    keep_all: bool | None = None,
+    unwanted: Collection[Any] = (),
+    kept: Collection[Any] = (),
 ) -> Arguments:
     """Look up the arguments that name columns, and check that pandas objects are in the same order.
 
@@ -36,6 +42,7 @@ def resolve(
         given: By name. "y" and "sample_weight" are read as numbers. Where "task" names no column, it is one label.
         keep_all: If given, a frame's features are read too, as `Schema.infer` would, with the rest of each row in view.
         unwanted: Other arguments, whose columns X may have.
+        kept: Other arguments, whose columns are features whatever else they are.
     """
     require_aligned(orders := {name: row_order(value) for name, value in {"X": X if given else None, **given}.items()})
     if not is_frame(X) or comes_from(X, "torchmtl") or not (given or unwanted):
@@ -43,7 +50,8 @@ def resolve(
     import narwhals as nw
 
     from torchmtl.data.features.frames import as_frame
-    from torchmtl.data.tables.parse import Table, infer
+    from torchmtl.data.tables.cells import Table
+    from torchmtl.data.tables.parse import infer
 
     frame, y = as_frame(X), given.get("y")
     named = {role: name for role, name in given.items() if isinstance(name, str)}
@@ -55,8 +63,11 @@ def resolve(
     if len(set(taken := [*wide, *(name for role, name in named.items() if role != "groups")])) < len(taken):
         raise ValueError(f"{' and '.join(named)} must name different columns.")
     dropped = {*named.values(), *wide, *(find_columns([n], list(frame), "X")[0] for n in unwanted if has_column(X, n))}
+    needed = {find_columns([name], list(frame), "X")[0] for name in kept if has_column(X, name)}
+    dropped -= needed & {named.get("groups")}
     features = [name for name in frame if name not in dropped]
     roles = dict.fromkeys(features if keep_all is not None else (), "feature") | dict.fromkeys(numbers + wide, "number")
+    roles |= dict.fromkeys(needed.intersection(roles, features), "groups")  # read even if it looks like a row number
     parsed = (
         infer([Table("X", _beside(frame, given))], roles, Conventions(), keep_all=bool(keep_all)) if roles else None
     )
@@ -70,6 +81,13 @@ def resolve(
     elif dropped:
         X = nw.from_native(X)[:, [at for at, name in enumerate(frame) if name not in dropped]].to_native()
     return Arguments(X, values, named, orders["X"])
+
+
+def column_name(X: Any, column: Any) -> Any:
+    """A position in a frame as that column's name, which still holds when others are taken out. The rest as it is."""
+    names = list(getattr(X, "column_names" if comes_from(X, "pyarrow") else "columns", ()))
+    is_position = isinstance(column, Integral) and not isinstance(column, bool) and 0 <= int(column) < len(names)
+    return str(names[column]) if is_position else column
 
 
 def _beside(frame: pd.DataFrame, given: dict[str, Any]) -> pd.DataFrame:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from torchmtl.kernels.columns import ColumnKernel
 from torchmtl.kernels.inputs import Inputs, SparseRows, dense_part
 
 _LOG2_E = math.log2(math.e)
@@ -18,8 +19,8 @@ _FAR = 80.0**2  # exponents stop at -80: products of smaller values become subno
 class BlendKernel:
     """rough·(1 + r)e^(-r) + smooth·e^(-ratio·r²/2) + Σ_j slopes_j·x_j x'_j, with r² = Σ_j scales_j²(x_j - x'_j)².
 
-    The parts are Matérn-3/2, RBF and linear. `scales` covers the leading dense columns and `slopes` all of them. For
-    sparse rows, each has one more entry, which serves the whole sparse block.
+    The parts are Matérn-3/2, RBF and linear. `scales` and `slopes` cover the leading dense columns. For sparse rows,
+    each has one more entry, which serves the whole sparse block. The `extras` are added to the sum.
     """
 
     scales: Tensor
@@ -27,6 +28,7 @@ class BlendKernel:
     rough: Tensor
     smooth: Tensor
     ratio: Tensor
+    extras: tuple[ColumnKernel, ...] = ()
 
     def stretch(self, x: Inputs) -> Tensor:
         """The dense columns in units of their length-scales."""
@@ -35,8 +37,8 @@ class BlendKernel:
 
     def tilt(self, x: Inputs) -> Tensor:
         """The features of the linear part on the dense columns."""
-        dense = dense_part(x)
-        return dense * self.slopes[: dense.shape[-1]].sqrt()
+        count = len(self.slopes) - isinstance(x, SparseRows)
+        return dense_part(x)[..., :count] * self.slopes[:count].sqrt()
 
     def profiles(self, squared: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """rough·e^(-r) and the two stationary parts, with no graph. Clamps `squared` in place."""
@@ -58,10 +60,13 @@ class BlendKernel:
             _, rough, smooth = self.profiles(squared)
             values = rough.add_(smooth)
             (values.addmm_ if values.ndim == 2 else values.baddbmm_)(self.tilt(a), self.tilt(b).mT)
+        for extra in self.extras:
+            values = values + extra(dense_part(a).unsqueeze(-2), dense_part(b).unsqueeze(-3))
         return values if inner is None else values + self.slopes[-1] * inner
 
     def diagonal(self, a: Inputs) -> Tensor:
         values = self.rough + self.smooth + self.tilt(a).square().sum(-1)
+        values = sum((extra(dense_part(a), dense_part(a)) for extra in self.extras), values)
         return values + self.slopes[-1] * a.squared_norms() if isinstance(a, SparseRows) else values
 
     def features(self, a: Inputs) -> None:

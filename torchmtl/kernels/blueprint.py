@@ -9,6 +9,7 @@ from torch import nn
 
 from torchmtl.kernels import relations
 from torchmtl.kernels.multitask import MultiTaskKernel
+from torchmtl.kernels.trend import TrendKernel
 
 _STATIONARY = ("ard_num_dims", "active_dims")
 _ARGUMENTS: dict[type[nn.Module], tuple[str, ...]] = {
@@ -20,6 +21,7 @@ _ARGUMENTS: dict[type[nn.Module], tuple[str, ...]] = {
     relations.FixedRelation: ("task_matrix",),
     relations.LearnedRelation: ("num_tasks", "rank"),
     MultiTaskKernel: ("base_kernel", "relation"),
+    TrendKernel: ("active_dims",),
     kernels.ConstantKernel: ("active_dims",),
     kernels.RBFKernel: _STATIONARY,
     kernels.RQKernel: _STATIONARY,

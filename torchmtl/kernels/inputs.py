@@ -45,6 +45,16 @@ def dense_part(x: Inputs) -> Tensor:
     return x.dense if isinstance(x, SparseRows) else x
 
 
+def stack(a: Inputs, b: Inputs) -> Inputs:
+    """The rows of `a`, then those of `b`."""
+    dense = torch.cat([dense_part(a), dense_part(b)])
+    if isinstance(a, SparseRows) and isinstance(b, SparseRows):
+        from scipy.sparse import vstack
+
+        return SparseRows(dense, vstack([a.sparse, b.sparse], format="csr"))
+    return dense
+
+
 def inputs_state(x: Inputs) -> dict[str, Any]:
     """`x` as detached copies in a plain dictionary."""
     state: dict[str, Any] = {"dense": dense_part(x).detach().clone()}

@@ -10,16 +10,20 @@ from torch import Tensor
 
 from torchmtl.data.names import listing
 from torchmtl.data.schema import Schema
+from torchmtl.gp.warp import Warp
 from torchmtl.kernels.covariance import Covariance, TaskMatrix, Term
 from torchmtl.kernels.inputs import dense_part
 from torchmtl.multitask.curves import fitted_curves
 from torchmtl.multitask.fitted import Fitted
-from torchmtl.multitask.sample import Sample
-from torchmtl.report import BoundsTable, Correlations, Report, Residuals
+from torchmtl.multitask.held_out import Refits, at_own_rows
+from torchmtl.report import BoundsTable, Correlations, Report, Residuals, UseRisk
+from torchmtl.rows import Rows
+from torchmtl.solvers.choose import solve
 from torchmtl.solvers.merge import MergedPosterior, equal_rows
-from torchmtl.solvers.posterior import Posterior, Problem
+from torchmtl.solvers.posterior import LeaveOneOut, Posterior, Problem
 from torchmtl.validation.groups import given_groups, named_groups
-from torchmtl.validation.holdout import FOLDS, Plan, Scaled
+from torchmtl.validation.holdout import Split, leave_groups_out, leave_one_out
+from torchmtl.validation.outcome import Outcome
 
 MOST_CORRELATED = 200  # tasks in a report's correlation matrix
 MOST_TASKS = 5000  # with more, the whole matrix is too large to form
@@ -29,24 +33,31 @@ MOST_TASKS = 5000  # with more, the whole matrix is too large to form
 @torch.no_grad()
 def regressor_report(fitted: Fitted, groups: Any, feature: str | int | None) -> Report:
     """See `MultiTaskRegressor.report`."""
-    solution, names = fitted.solution, fitted.labels.names
-    sample, posterior, task = solution.sample, solution.posterior, solution.sample.points.task
-    ids, unit = _groups(fitted, groups)
-    plan, curves = Plan.of(posterior, ids, fitted.recipe.solver), fitted_curves(fitted, feature)
-    held_out, again = fitted.held_out(plan)
-    alone = fitted.held_out(plan, share=False)[0] if (task != task[0]).any() else held_out
-    residuals = Residuals(
-        sample.y, posterior.residuals() * solution.tuned.scale[task], held_out, alone, sample.weight, plan.ids
-    )
+    solution, rows, names, splits = fitted.solution, fitted.rows, fitted.labels.names, _splits(fitted, groups)
+    split, curves, posterior = splits[0], fitted_curves(fitted, feature), solution.posterior
+    outcomes = [Outcome.of(rows, each, Refits(fitted, each), every_fold=each is split) for each in splits]
+    alone = outcomes[0]
+    if (rows.task != rows.task[0]).any():
+        alone = Outcome.of(rows, split, Refits(fitted, split, share=False), intervals=False)
+    trained = LeaveOneOut(posterior.residuals(), torch.zeros_like(solution.rows.y))
+    trained_mean = at_own_rows(fitted, solution, trained, torch.ones_like(rows.y, dtype=torch.bool)).mean()
+    notes = [
+        *_notes(posterior, fitted.state["missing"], names),
+        *data_notes(fitted.schema, fitted.time_name, solution.tuned.warp),
+    ]
+    if gross := len(fitted.outliers):
+        notes.append(f"Labels set aside as gross errors: {gross:,}. They count in full in the errors above.")
+    again = ", with the model tuned again each time" * (Refits(fitted, split).retunes and len(rows) > 1)
     return Report.of_tasks(
-        residuals,
-        task,
+        Residuals(rows.y, rows.y - trained_mean, outcomes[0].residual, alone.residual, rows.weight, split.ids),
+        rows.task,
         names,
-        BoundsTable.of(posterior.problem, names, solution.tuned.scale),
-        method=_method(plan, unit, ", with the model tuned again without it" if again else ""),
-        correlations=_correlations(fitted.task_correlation(), names, task) if len(names) <= MOST_TASKS else None,
+        BoundsTable.of(posterior.problem, names, solution.tuned.warp.scale),
+        method=f"Estimated RMSE is from holding out {split.description()}{again}.",
+        uses=[UseRisk.of(each.use, *outcome, rows.weight) for each, outcome in zip(splits, outcomes, strict=True)],
+        correlations=_correlations(fitted.task_correlation(), names, rows.task) if len(names) <= MOST_TASKS else None,
         curves=curves,
-        notes=[*_notes(posterior, fitted.state["missing"], names), *_data_notes(fitted)],
+        notes=notes,
     )
 
 
@@ -56,49 +67,61 @@ def krr_report(posterior: Posterior, schema: Schema, state: dict[str, Any], solv
     """See `MultiTaskKRR.report`."""
     assert isinstance(posterior, MergedPosterior)
     problem, names = posterior.problem, list(range(posterior.problem.covariance.num_tasks))
-    points, ones = problem.points, torch.ones_like(problem.y)
+    points, weight = problem.points, state["weight"]
+    rows = Rows(points.x, problem.y, weight, points.task)
     ids = given_groups(groups, state["grouping"], len(problem))
     if ids is None and groups is not None:
         ids = named_groups(groups, schema, dense_part(points.x))
-    plan = Plan.of(posterior, ids, solver)
-    held_out = plan.fixed(Scaled(problem, ones), posterior)
-    alone = replace(plan, solver="auto").fixed(Scaled(_unshared(problem), ones))
-    weight = state["weight"]
+    split = Split.by_row(rows) if ids is None else Split.by_group(rows, ids)
+    held_out, alone = _fixed(problem, split, posterior), _fixed(_unshared(problem), split, None)
     return Report.of_tasks(
-        Residuals(problem.y, posterior.residuals(), held_out, alone, weight, plan.ids),
+        Residuals(problem.y, posterior.residuals(), held_out, alone, weight, split.ids),
         points.task,
         names,
         BoundsTable.of(problem, names),
-        method=_method(plan, "row" if ids is None else "group", ", at the kernel's present parameters"),
+        method=f"Estimated RMSE is from holding out {split.description()}, at the kernel's present parameters.",
         correlations=_correlations(_task_correlation(problem), names, points.task),
         notes=_notes(posterior, state["missing"], names),
     )
 
 
-def _groups(fitted: Fitted, groups: Any) -> tuple[Tensor | None, str]:
-    """The ids of the training rows' groups, and what to call a group."""
-    cells = len(fitted.labels) if fitted.state["wide"] else 1
-    if (ids := given_groups(groups, fitted.state["grouping"], fitted.state["rows"] // cells)) is not None:
-        return ids[fitted.state["index"].cpu() // cells], "group"
-    if groups is not None:
-        return named_groups(groups, fitted.schema, dense_part(fitted.columns)), "group"
-    inputs = equal_rows(fitted.solution.sample.points.x)
-    if len(inputs.first) > 1 and (cells > 1 or _is_panel(fitted.solution.sample, len(inputs.first))):
-        return inputs.of_row, "input"
-    return None, "row"
+def _fixed(problem: Problem, split: Split, posterior: MergedPosterior | None) -> Tensor:
+    """Held-out residuals at fixed settings."""
+    if split.use == "rows":
+        return leave_one_out(posterior or solve(problem), split.ids).residual
+    if not split.whole:
+        return leave_groups_out(problem, split.ids, split.fold >= 0).residual
+    residual = problem.y.clone()
+    for train, test in split.folds(problem.points.task):
+        residual[test] -= solve(problem[train.nonzero()[:, 0]], mean_only=True).mean(
+            problem.points[test.nonzero()[:, 0]]
+        )
+    return residual
 
 
-def _is_panel(sample: Sample, inputs: int) -> bool:
+def _splits(fitted: Fitted, groups: Any) -> list[Split]:
+    """Those that apply, the headline first."""
+    rows, state, raw = fitted.rows, fitted.state, dense_part(fitted.columns)
+    cells = len(fitted.labels) if state["wide"] else 1
+    if (ids := given_groups(groups, state["grouping"], state["rows"] // cells)) is not None:
+        ids = ids[state["index"].cpu() // cells]
+    elif groups is not None:
+        ids = named_groups(groups, fitted.schema, raw)
+    grouped = None if ids is None else Split.by_group(rows, ids)
+    time = None if fitted.encoding.time is None else raw[:, fitted.encoding.time]
+    future, inputs = None if time is None else Split.by_time(rows, time), equal_rows(rows.x)
+    by_input = time is None and len(inputs.first) > 1 and (cells > 1 or _is_panel(rows, len(inputs.first)))
+    gaps = Split.by_group(rows, inputs.of_row, "inputs") if by_input else Split.by_row(rows)
+    first = (future, grouped) if groups is None else (grouped, future)
+    return [
+        split for split in (*first, gaps, None if cells > 1 else Split.by_newcomer(rows, time)) if split is not None
+    ]
+
+
+def _is_panel(rows: Rows, inputs: int) -> bool:
     """Whether every task has one label at nearly every input. A new row then comes with no label of any task."""
-    tasks, distinct = len(sample.points.task.unique()), len(sample.groups.first)
-    return tasks > 1 and distinct >= 0.95 * tasks * inputs and bool(sample.repeats.sum() <= 0.1 * distinct)
-
-
-def _method(plan: Plan, unit: str, tuning: str) -> str:
-    count = int(plan.ids.max()) + 1
-    what = f"one {unit} at a time" if not plan.by_fold or count <= FOLDS else f"a third of the {unit}s at a time"
-    extent = {"row": "", "group": f" (there are {count:,})", "input": " (from all tasks at once)"}[unit]
-    return f"Estimated RMSE is from holding out {what}{extent}{tuning}."
+    tasks, distinct = len(rows.task.unique()), len(rows.twins.first)
+    return tasks > 1 and distinct >= 0.95 * tasks * inputs and bool(rows.repeats.sum() <= 0.1 * distinct)
 
 
 def _unshared(problem: Problem) -> Problem:
@@ -131,8 +154,14 @@ def _notes(posterior: Posterior, missing: int, names: list[Any]) -> list[str]:
     return [note for note, applies in notes.items() if applies]
 
 
-def _data_notes(fitted: Fitted) -> list[str]:
-    notes = [f"Column {name!r} was ignored: it is {reason}." for name, reason in fitted.schema.ignored.items()]
-    if outliers := len(fitted.outliers):
-        notes.append(f"Labels down-weighted as gross errors: {outliers:,}. They count in full in the errors above.")
+def data_notes(schema: Schema, time: str | None, warp: Warp) -> list[str]:
+    """What was made of the user's columns."""
+    notes = [f"Column {name!r} was ignored: it is {reason}." for name, reason in schema.ignored.items()]
+    if time is not None:
+        notes.append(f"Column {time!r} was taken as the time.")
+    if warp.power is not None:
+        power = float(warp.power)
+        scale = "a logarithmic scale" if abs(power) < 0.05 else f"the scale of their power {power:.2f}"
+        modelled = "" if power == 1 else f", and are modelled on {scale}"
+        notes.append(f"The labels are taken to be never negative{modelled}.")
     return notes

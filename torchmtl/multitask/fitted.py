@@ -2,40 +2,37 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import dataclass
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
-from torchmtl.data.arguments import resolve
+from torchmtl.data.arguments import column_name, resolve
 from torchmtl.data.features.scaling import FeatureScaler
+from torchmtl.data.features.time import find_time
 from torchmtl.data.labels import Labels
 from torchmtl.data.rows import count_rows, long_form, observed
 from torchmtl.data.schema import Columns, Schema
+from torchmtl.gp.flattery import tune_and_check
+from torchmtl.gp.predictive import Predictive
+from torchmtl.gp.solution import Solution
+from torchmtl.gp.tuning import Tuner
+from torchmtl.gp.warp import WarpChoice, check_labels
 from torchmtl.kernels.covariance import Points
 from torchmtl.kernels.inputs import Inputs, as_inputs, dense_part, inputs_from_state, inputs_state
-from torchmtl.multitask import fitting
-from torchmtl.multitask.fitting import Solution
-from torchmtl.multitask.model import Tuned
-from torchmtl.multitask.sample import Sample
-from torchmtl.multitask.subsample import WHOLE
-from torchmtl.multitask.tuning import Tuner
-from torchmtl.solvers.choose import restore, solution_state
-from torchmtl.solvers.merge import Groups
-from torchmtl.solvers.team import ALONE
-from torchmtl.validation.calibration import Calibration
+from torchmtl.multitask.encoding import Encoding
+from torchmtl.multitask.unknowns import Unknowns
+from torchmtl.rows import Rows
+from torchmtl.solvers.choose import solution_state
+from torchmtl.solvers.team import ALONE, Team
 from torchmtl.validation.groups import grouping
-from torchmtl.validation.holdout import Plan, Scaled, independent_labels
+from torchmtl.validation.outliers import Verdict, without_gross_errors
 
 if TYPE_CHECKING:
     from lightning.fabric import Fabric
     from lightning.pytorch.loggers import Logger
-
-RETUNE_ROWS = 2 * WHOLE  # distinct rows; with more, tuning has too few parameters to flatter their residuals
-ENOUGH_ROWS = 400  # in one half, for the other not to be needed
-MOST_WIDENING = 2.0  # a model tuned on two or three labels can be off by any factor
 
 
 class Recipe(NamedTuple):
@@ -45,6 +42,8 @@ class Recipe(NamedTuple):
     templates: dict[str, nn.Module] = {}
     solver: str = "auto"
     keep_columns: bool = False
+    warp: WarpChoice = "auto"
+    keep_outliers: bool = False
 
 
 @dataclass(frozen=True)
@@ -54,14 +53,15 @@ class Fitted:
     Attributes:
         state: Plain values, from which `restore` gives the rest.
         columns: The training rows' features before scaling.
+        rows: The training rows. Those of `solution` lack the gross errors.
     """
 
     recipe: Recipe
     state: dict[str, Any]
-    schema: Schema
+    encoding: Encoding
     labels: Labels
-    scaler: FeatureScaler
     columns: Inputs
+    rows: Rows
     solution: Solution
 
     @classmethod
@@ -72,6 +72,7 @@ class Fitted:
         y: Any,
         task: Any = None,
         *,
+        time: Any = None,
         groups: Any = None,
         sample_weight: Any = None,
         logger: Logger | None = None,
@@ -79,7 +80,8 @@ class Fitted:
     ) -> Fitted:
         """See `MultiTaskRegressor.fit`."""
         count, given = count_rows(X), {"y": y, "task": task, "groups": groups, "sample_weight": sample_weight}
-        arguments = resolve(X, given, keep_all=recipe.keep_columns)
+        time = column_name(X, time)
+        arguments = resolve(X, given, keep_all=recipe.keep_columns, kept=[time])
         X, (y, task, _, sample_weight) = arguments.X, arguments.values.values()
         wide, grouped = task is None and _is_wide(y), grouping(arguments, count)
         schema, relation = Schema.infer(X, keep_all=recipe.keep_columns), recipe.templates.get("relation")
@@ -94,18 +96,22 @@ class Fitted:
                 f"Build it with num_tasks={len(labels)}, or label the tasks by its row numbers."
             )
         seen = observed(y, sample_weight, len(row))
+        check_labels(recipe.warp, seen.y)
         index, y, weight, row, ids = (t.detach().to(recipe.device) for t in (*seen[:3], row, ids))
         dense, sparse = schema.encode(X)
-        raw = as_inputs(dense.detach().to(recipe.device), sparse)[row[index]]
-        scaler = FeatureScaler.fit(Columns.of(raw), weight, keep_layout="shared" in recipe.templates)
-        sample = Sample.of(Points(as_inputs(*scaler(Columns.of(raw))), ids[index]), y, weight, len(labels) + 1)
-        tuner, team = Tuner(scaler.smooth, recipe.templates, logger=logger), ALONE
+        raw, ids = as_inputs(dense.detach().to(recipe.device), sparse)[row[index]], ids[index]
+        time, plain = find_time(schema, dense_part(raw), ids, time), "shared" in recipe.templates
+        scaler = FeatureScaler.fit(Columns.of(raw), weight, time=time, keep_layout=plain)
+        members = None if plain or grouped["ids"] is None else _within_tasks(grouped["ids"].to(ids)[row[index]], ids)
+        encoding = Encoding(schema, scaler, time, members is not None, plain)
+        rows, team = Rows(encoding(raw, members), y, weight, ids).normalised(), ALONE
         if fabric is not None:
             from torchmtl.training.distributed import join
 
-            team = join(fabric, recipe.device, [dense_part(raw), y, weight, sample.points.task])
+            team = join(fabric, recipe.device, [dense_part(raw), y, weight, ids])
+        tuner = Tuner(encoding.layout, len(labels) + 1, recipe.templates, recipe.warp, logger=logger)
         try:
-            solution = fitting.fit(sample, tuner, recipe.solver, team)
+            solution, sound = _solve(rows, tuner, recipe, team)
         finally:
             tuner.logger = None  # the solution keeps the tuner, for solves of other rows
         state = {
@@ -115,13 +121,13 @@ class Fitted:
             "task_column": arguments.columns.get("task"),
             "grouping": grouped,
             "scaler": scaler.state(),
+            "time": time,
             "x": inputs_state(raw),
-            "task": sample.points.task,
+            "task": ids,
+            "group": members,
             "y": y,
-            "weight": sample.weight,
-            "groups": list(sample.groups),
-            "repeats": sample.repeats,
-            "trust": solution.trust,
+            "weight": rows.weight,
+            "trust": sound.to(y),  # a factor on each weight
             "index": index,  # of each training row among the rows given to `fit`; for a wide y, among its cells
             "rows": len(row),
             "missing": seen.missing,
@@ -129,93 +135,87 @@ class Fitted:
             "solution": solution_state(solution.posterior),
             "calibration": None,
         }
-        return cls(recipe, state, schema, labels, scaler, raw, solution)
+        return cls(recipe, state, encoding, labels, raw, rows, solution)
 
     @classmethod
     def restore(cls, recipe: Recipe, state: dict[str, Any]) -> Fitted:
-        labels, scaler, raw = Labels(state["labels"]), FeatureScaler(**state["scaler"]), inputs_from_state(state["x"])
-        points = Points(as_inputs(*scaler(Columns.of(raw))), state["task"])
-        groups, trust = Groups(*state["groups"]), state["trust"]
-        sample = Sample(points, state["y"], state["weight"], groups, state["repeats"], len(labels) + 1)
-        tuned = Tuner(scaler.smooth, recipe.templates).restore(state["tuned"])
-        posterior = restore(tuned.problem(points, sample.y, sample.weight * trust), state["solution"])
-        solution = Solution(sample, trust, tuned, posterior)
-        return cls(recipe, state, Schema.from_state(state["schema"]), labels, scaler, raw, solution)
+        labels, raw, group = Labels(state["labels"]), inputs_from_state(state["x"]), state["group"]
+        schema, scaler = Schema.from_state(state["schema"]), FeatureScaler(**state["scaler"])
+        encoding = Encoding(schema, scaler, state["time"], group is not None, "shared" in recipe.templates)
+        rows = Rows(encoding(raw, group), state["y"], state["weight"], state["task"])
+        tuned = Tuner(encoding.layout, len(labels) + 1, recipe.templates).restore(state["tuned"])
+        solution = Solution.restore(tuned, rows.trusted(state["trust"]), state)
+        return cls(recipe, state, encoding, labels, raw, rows, solution)
 
-    def inputs(self, X: Any) -> Inputs:
-        """The user's features, encoded and scaled."""
-        return self.scaled(self.schema.encode(X))
+    def saved(self) -> dict[str, Any]:
+        """`state` with the calibration, so that a loaded model has nothing to work out."""
+        return self.state | {"calibration": self.solution.calibration.state()}
 
-    def scaled(self, columns: Columns) -> Inputs:
-        return as_inputs(*self.scaler(columns))
+    @property
+    def schema(self) -> Schema:
+        return self.encoding.schema
+
+    def read(self, X: Any) -> Inputs:
+        """The user's features, encoded but not scaled."""
+        dense, sparse = self.schema.encode(X)
+        return as_inputs(dense.to(self.recipe.device), sparse)
+
+    def predictive(self, raw: Inputs, task: Tensor, solution: Solution | None = None) -> Predictive:
+        """For rows as `read` gives them, under this fit's solution or another of the same encoding."""
+        predictive = (solution or self.solution).predictive(Points(self.encoding(raw), task))
+        return predictive.plus(partial(self.unknowns.variance, raw))
+
+    @cached_property
+    def unknowns(self) -> Unknowns:
+        def function(raw: Inputs, task: Tensor) -> Tensor:
+            return self.solution.posterior.mean(Points(self.encoding(raw), task))
+
+        return Unknowns(self.schema, self.columns, self.rows.task, function)
 
     @property
     def outliers(self) -> Tensor:
-        return self.state["index"][self.solution.trust < 1]
-
-    def task_correlation(self) -> Tensor:
-        return self.solution.tuned.model.task_correlation(self.solution.sample.points.x)[:-1, :-1]
+        return self.state["index"][self.state["trust"] < 1]
 
     @property
-    def is_flattered(self) -> bool:
-        """Whether the rows are so few that their residuals are to be judged under a tuning without them."""
-        return len(self.solution.sample.groups.first) <= RETUNE_ROWS
+    def time_name(self) -> str | None:
+        return None if self.encoding.time is None else self.schema.names[self.encoding.time]
 
-    def retune(self, rows: Tensor, *, share: bool = True) -> Tuned:
-        """Hyperparameters from the training rows at these positions alone. Gross errors stay down-weighted."""
-        sample = self.solution.sample
-        trusted = replace(sample, weight=sample.weight * self.solution.trust)
-        return Tuner(self.scaler.smooth, self.recipe.templates, share=share).tune(trusted[rows])
+    def task_correlation(self) -> Tensor:
+        return self.solution.tuned.model.task_correlation(self.rows.x)[:-1, :-1]
 
-    def problem(self, tuned: Tuned) -> Scaled:
-        """All the training rows, under those hyperparameters."""
-        sample = self.solution.sample
-        problem = tuned.problem(sample.points, sample.y, sample.weight * self.solution.trust)
-        return Scaled(problem, tuned.scale[sample.points.task])
+    def tuner(self, *, share: bool = True) -> Tuner:
+        return Tuner(self.encoding.layout, len(self.labels) + 1, self.recipe.templates, self.recipe.warp, share)
 
-    def held_out(self, plan: Plan, *, share: bool = True) -> tuple[Tensor, bool]:
-        """Each row's residual had it been held out by the plan, and whether the model was tuned again without it."""
-        if self.is_flattered and plan.fold.any():
-            return plan.retuned(lambda rows: self.problem(self.retune(rows, share=share))), True
-        if share:
-            return plan.fixed(self.problem(self.solution.tuned), self.solution.posterior), False
-        every = torch.arange(len(plan.ids), device=plan.ids.device)
-        return plan.fixed(self.problem(self.retune(every, share=False))), False
 
-    @cached_property
-    @torch.inference_mode(False)
-    @torch.no_grad()
-    def calibration(self) -> Calibration:
-        """From leave-one-out residuals. Unless it was saved, it is computed on first use, without random numbers."""
-        if self.state["calibration"] is not None:
-            return Calibration(*self.state["calibration"])
-        scores, labels = self.solution.scores(), independent_labels(self.solution.posterior).unique()
-        return Calibration.of(scores[labels] * self._widening(scores, labels), self.solution.trust[labels])
+def _solve(rows: Rows, tuner: Tuner, recipe: Recipe, team: Team) -> tuple[Solution, Tensor]:
+    """Tune and solve, without gross errors. Every choice is made by the team's first process."""
 
-    def interval(self, points: Points, coverage: float) -> tuple[Tensor, Tensor]:
-        return self.calibration.interval(self.solution.mean(points), self.solution.variance(points), coverage)
+    def fit(kept: Tensor) -> Solution:
+        sound = rows.trusted(kept)
+        state = team.from_first(lambda: tune_and_check(tuner, sound, recipe.solver).state())
+        return Solution.of(tuner.restore(state), sound, recipe.solver, team)
 
-    def _widening(self, scores: Tensor, labels: Tensor) -> float:
-        """How much larger the scores of new rows will be than those of rows that the hyperparameters were tuned on.
+    def judge(solution: Solution, kept: Tensor) -> Verdict:
+        rough = solution.posterior.rough_scores()
+        if kept.all() and rough is not None and not (verdict := Verdict.of(rows, rough, rough)).suspect.any():
+            return verdict
+        scores = torch.zeros_like(rows.y)
+        if len(out := rows[(~kept).nonzero()[:, 0]]):
+            residual = solution.tuned.warp(out.y, out.task) - solution.posterior.mean(out.points)
+            scores[~kept] = residual / solution.variance(out.points).sqrt()
+        return Verdict.of(
+            rows, *(scores.masked_scatter(kept, solution.scores(pooled=pooled)) for pooled in (False, True))
+        )
 
-        With p parameters tuned on n rows, the log-likelihood of a row is p/2n too good if it was among them, p/2n too
-        poor if it is new, and p/n too poor under a tuning on the other half. So new rows lie two thirds of the way
-        from the first to the last, both of which can be measured.
-        """
-        solution, solver = self.solution, self.recipe.solver
-        if len(labels) < 2 or not self.is_flattered:
-            return 1.0
-        half = Plan.of(solution.posterior, None, solver, folds=2).fold
-        seen = unseen = 0.0
-        for side in range(1 if len(labels) >= 2 * ENOUGH_ROWS else 2):
-            other = fitting.condition(
-                self.retune((half != side).nonzero()[:, 0]), solution.sample, solution.trust, solver
-            )
-            rows = labels[half[labels] == side]
-            trust = solution.trust[rows].sqrt()  # gross errors are large either way, and would hide the difference
-            seen += float(trust @ scores[rows].abs())
-            unseen += float(trust @ other.scores()[rows].abs())
-        return min((unseen / seen) ** (2 / 3), MOST_WIDENING) if unseen > seen > 0 else 1.0
+    def judge_once(*given: Any) -> Verdict:
+        return Verdict(*team.from_first(partial(judge, *given)))
+
+    return without_gross_errors(rows, fit, None if recipe.keep_outliers else judge_once)
+
+
+def _within_tasks(groups: Tensor, task: Tensor) -> Tensor | None:
+    """The groups, unless each task lies in one: its level then serves, and stays with it for new rows."""
+    return groups if len((task * (groups.max() + 1) + groups).unique()) > len(task.unique()) else None
 
 
 def _labels(task: Any, relation: Any) -> Labels:

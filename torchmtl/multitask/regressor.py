@@ -11,21 +11,24 @@ from gpytorch.kernels import Kernel
 from torch import Tensor
 
 from torchmtl.data.arguments import task_labels
-from torchmtl.data.rows import every_task
+from torchmtl.data.rows import as_vector, count_rows, every_task
 from torchmtl.data.schema import Schema
-from torchmtl.estimator import Estimator
+from torchmtl.estimator import Estimator, refuse_tracing
+from torchmtl.gp.predictive import Predictive
+from torchmtl.gp.warp import WarpChoice, check_warp
 from torchmtl.kernels.covariance import Points
 from torchmtl.kernels.export import as_module
-from torchmtl.kernels.inputs import Inputs
+from torchmtl.kernels.inputs import Inputs, dense_part
 from torchmtl.kernels.multitask import MultiTaskKernel
 from torchmtl.kernels.named import base_kernel
 from torchmtl.kernels.relations import Relation
 from torchmtl.multitask.assessment import regressor_report
 from torchmtl.multitask.fitted import Fitted, Recipe
 from torchmtl.report import BoundsTable, Report, StabilityTable
-from torchmtl.risk.intervals import check_coverage
+from torchmtl.risk.intervals import check_coverage, check_levels
 from torchmtl.solvers.choose import check_solver
 from torchmtl.training.loggers import as_logger
+from torchmtl.validation.distribution import interval
 
 if TYPE_CHECKING:
     from lightning.fabric import Fabric
@@ -35,7 +38,7 @@ if TYPE_CHECKING:
 class MultiTaskRegressor(Estimator[Fitted]):
     """Scales, encodes and tunes a Gaussian-process model of related tasks, and chooses its solver.
 
-    Each task is a weighted share of functions common to all tasks, plus an offset function, a level and noise of its
+    On warped labels, each task is a function common to all tasks, plus an offset function, a level and noise of its
     own. Everything is tuned by marginal likelihood, with each task's quantities shrunk towards common ones.
 
     Args:
@@ -46,6 +49,9 @@ class MultiTaskRegressor(Estimator[Fitted]):
         solver: "auto" chooses from the data's structure and size; see `solver_`.
         unknown_task: Whether predicting for a task that was not fitted is an "error", or gives the "shared" function.
         keep_columns: Use even the columns of a frame that look like row numbers or identifiers.
+        warp: "auto" learns a Box-Cox power for labels that are never negative. A number fixes it, such as 0 for the
+            logarithm, and False leaves the labels as they are.
+        keep_outliers: Use even the labels that look like gross errors; see `outliers_`.
 
     Example:
         >>> model = MultiTaskRegressor().fit(X, y, task)
@@ -60,6 +66,8 @@ class MultiTaskRegressor(Estimator[Fitted]):
         solver: str = "auto",
         unknown_task: Literal["error", "shared"] = "error",
         keep_columns: bool = False,
+        warp: WarpChoice = "auto",
+        keep_outliers: bool = False,
     ) -> None:
         super().__init__()
         if isinstance(kernel, MultiTaskKernel) or not isinstance(kernel, Kernel | str | None):
@@ -70,6 +78,7 @@ class MultiTaskRegressor(Estimator[Fitted]):
             raise ValueError(f"unknown_task must be 'error' or 'shared', got {unknown_task!r}.")
         self.kernel, self.relation, self.solver = kernel, relation, check_solver(solver)
         self.unknown_task, self.keep_columns = unknown_task, keep_columns
+        self.warp, self.keep_outliers = check_warp(warp), keep_outliers
         recipe_of(self)  # refuses an unknown kernel's name
 
     @torch.inference_mode(False)
@@ -80,6 +89,7 @@ class MultiTaskRegressor(Estimator[Fitted]):
         y: Any,
         task: Any = None,
         *,
+        time: str | int | Literal[False] | None = None,
         groups: Any = None,
         sample_weight: Any = None,
         logger: Logger | str | os.PathLike[str] | None = None,
@@ -89,27 +99,30 @@ class MultiTaskRegressor(Estimator[Fitted]):
 
         Args:
             X: A tensor, array, sparse matrix, or pandas or polars frame. Missing values are allowed. With a frame, the
-                next four may name columns, which are then not features.
+                labels, tasks, groups and weights may name columns, which are then not features.
             y: Shape (n,); or, without `task`, shape (n, T) with a column per task.
             task: A string or integer label per row. Without it, a y of shape (n,) is a single task.
-            groups: The default for `report`. It does not change the fit.
+            time: The name or position of the feature that is the rows' time. By default it is a date, or a number that
+                plainly is a time; see `time_`. False takes none.
+            groups: For rows that come in batches or clusters, a value per row. What a group's rows have in common is
+                learned, and counts as error for new rows. `report` holds out whole groups.
             sample_weight: Each row's precision, relative to the others. Weight 2 is the same as repeating the row.
             logger: A folder for TensorBoard events, or a Lightning logger. By default nothing is written.
             fabric: A launched Fabric, whose ranks each pass all the rows and then share a large solve.
         """
         logger = as_logger(logger)
-        options = {"groups": groups, "sample_weight": sample_weight, "logger": logger, "fabric": fabric}
-        fitted = Fitted.learn(recipe_of(self), X, y, task, **options)
+        options: dict[str, Any] = {"groups": groups, "sample_weight": sample_weight, "logger": logger, "fabric": fabric}
+        fitted = Fitted.learn(recipe_of(self), X, y, task, time=time, **options)
         if logger is not None:
             logger.finalize("success")
         return self._store(fitted.state, fitted)
 
     def forward(self, X: Any, task: Any = None) -> Tensor:
-        points, shape = self._query(X, task)
-        return self._fitted.solution.mean(points).reshape(shape)
+        predictive, shape = self._predictive(X, task)
+        return predictive.mean().reshape(shape)
 
     def predict(self, X: Any, task: Any = None) -> Tensor:
-        """Predictions in y's units, shape (n,), differentiable in a tensor `X`.
+        """The mean of a new label, in y's units, shape (n,), differentiable in a tensor `X`.
 
         `task` is a label per row, one for all, or the name of a column; by default the column that `fit` was told.
         Without any, a model of several tasks, or of a wide y, gives shape (n, T) in the order of `tasks_`.
@@ -118,21 +131,26 @@ class MultiTaskRegressor(Estimator[Fitted]):
 
     def predict_std(self, X: Any, task: Any = None) -> Tensor:
         """The standard deviation of a new label about `predict`, noise included, calibrated on held-out rows."""
-        points, shape = self._query(X, task)
-        return self._fitted.calibration.std(self._fitted.solution.variance(points)).reshape(shape)
+        predictive, shape = self._predictive(X, task)
+        return predictive.std().reshape(shape)
 
     def predict_interval(self, X: Any, task: Any = None, coverage: float = 0.9) -> tuple[Tensor, Tensor]:
         """(lower, upper), between which a share `coverage` of new labels lie. They part away from the data."""
-        coverage, (points, shape) = check_coverage(coverage), self._query(X, task)
-        lower, upper = self._fitted.interval(points, coverage)
+        coverage, (predictive, shape) = check_coverage(coverage), self._predictive(X, task)
+        lower, upper = interval(predictive, coverage)
         return lower.reshape(shape), upper.reshape(shape)
 
+    def predict_quantiles(self, X: Any, task: Any = None, levels: Any = (0.05, 0.5, 0.95)) -> Tensor:
+        """The values below which those shares of new labels lie. The shape is that of `predict`, then len(levels)."""
+        levels, (predictive, shape) = check_levels(levels), self._predictive(X, task)
+        return predictive.quantiles(levels).reshape(*shape, -1)
+
     def report(self, groups: Any = None, *, feature: str | int | None = None) -> Report:
-        """Each task's error to expect, with and without sharing, and a verdict. It costs a few fits.
+        """Each task's error to expect, with and without sharing, a verdict, and each use's error. It costs some fits.
 
         Args:
-            groups: For rows that come in time order or in clusters: a value for each row given to `fit`, or the name
-                of a feature. Whole groups are then held out; times are first cut into ten stretches.
+            groups: For rows that come in clusters: a value for each row given to `fit`, or the name of a feature.
+                Whole groups are then held out for the headline, in place of later times or single rows.
             feature: The name or position of the feature to draw curves along. By default, the strongest.
         """
         return regressor_report(self._fitted, groups, feature)
@@ -140,12 +158,12 @@ class MultiTaskRegressor(Estimator[Fitted]):
     def bounds(self, *, delta: float = 0.05) -> BoundsTable:
         """Stability bounds on true minus empirical risk. Tuning voids their guarantee: use them only to compare."""
         solution = self._fitted.solution
-        return BoundsTable.of(solution.posterior.problem, self.tasks_, solution.tuned.scale, delta=delta)
+        return BoundsTable.of(solution.posterior.problem, self.tasks_, solution.tuned.warp.scale, delta=delta)
 
     def stability(self) -> StabilityTable:
         """The real largest change in loss from removing one row of each task, at fixed settings, beside its bound."""
         solution = self._fitted.solution
-        return StabilityTable.of(solution.posterior.problem, self.tasks_, solution.tuned.scale)
+        return StabilityTable.of(solution.posterior.problem, self.tasks_, solution.tuned.warp.scale)
 
     @property
     def tasks_(self) -> list[str | int]:
@@ -174,8 +192,19 @@ class MultiTaskRegressor(Estimator[Fitted]):
 
     @property
     def outliers_(self) -> Tensor:
-        """The positions of the rows (for a wide y, of its cells) that were down-weighted as gross errors."""
+        """The positions of the rows (for a wide y, of its cells) that were set aside as gross errors."""
         return self._fitted.outliers
+
+    @property
+    def time_(self) -> str | None:
+        """The name of the feature that was taken as the time, if any was."""
+        return self._fitted.time_name
+
+    @property
+    def warp_(self) -> float | None:
+        """The Box-Cox power of the labels; None if they were left as they are."""
+        power = self._fitted.solution.tuned.warp.power
+        return None if power is None else float(power)
 
     @property
     def task_correlation_(self) -> Tensor:
@@ -184,29 +213,47 @@ class MultiTaskRegressor(Estimator[Fitted]):
 
     @property
     def kernel_(self) -> Kernel:
-        """A new copy of the tuned covariance, in y's units, for the rows that `transform` gives.
+        """A new copy of the tuned covariance of `warp_labels`, for the rows that `transform` gives.
 
-        With `prior_mean_` and `noise_` it is the whole of an exact fit. Of the cells solver's, it is the global part.
+        With `prior_mean_` and `noise_at` it is the whole of an exact fit without groups. Of the cells solver's, it is
+        the global part. After the last time, `predict` slows a rise that it would give in full.
         """
         tuned, tasks = self._fitted.solution.tuned, self._exported_tasks()
         _require_dense(self._fitted.columns)
-        return as_module(tuned.model.covariance(), tasks, tuned.scale[tasks])
+        return as_module(tuned.model.covariance(), tasks, tuned.warp.scale[tasks])
 
     def transform(self, X: Any, task: Any = None) -> Tensor:
         """The encoded and scaled features, then the task's position in `tasks_`: a row for each entry of `predict`."""
-        points, _ = self._query(X, task)
-        return torch.column_stack([_require_dense(points.x), points.task])
+        raw, ids, _ = self._query(X, task)
+        encoding = self._fitted.encoding
+        return torch.column_stack([_require_dense(encoding(raw))[:, : encoding.layout.linear], ids])
+
+    def warp_labels(self, y: Any, task: Any = None) -> Tensor:
+        """Labels of shape (n,) on the scale where the model is Gaussian. They stay as they are if `warp_` is None."""
+        y, ids = self._labels(y, task)
+        if self.warp_ is not None and (y < 0).any():
+            raise ValueError("This model's warp takes no negative labels. Fit it with warp=False if there can be any.")
+        return self._fitted.solution.tuned.warp.bend(y, ids)
+
+    def unwarp_labels(self, values: Any, task: Any = None) -> Tensor:
+        """The inverse of `warp_labels`."""
+        return self._fitted.solution.tuned.warp.unbend(*self._labels(values, task))
 
     @property
     def prior_mean_(self) -> Tensor:
-        """Each task's mean before it has labels."""
-        return self._fitted.solution.tuned.centre[self._exported_tasks()]
+        """Each task's mean of `warp_labels`, before it has labels."""
+        return self._fitted.solution.tuned.warp.centre[self._exported_tasks()]
 
     @property
     def noise_(self) -> Tensor:
-        """Each task's noise variance, for a row of the median weight."""
-        solution = self._fitted.solution
-        return (solution.noise * solution.tuned.scale.square())[self._exported_tasks()]
+        """Each task's `noise_at` a row of average features."""
+        tasks, like = self._exported_tasks(), dense_part(self._fitted.rows.x)
+        return self._noise(Points(like.new_zeros(len(tasks), like.shape[1]), tasks))
+
+    def noise_at(self, X: Any, task: Any = None) -> Tensor:
+        """The noise variance of `warp_labels` at each row, for the median weight."""
+        raw, ids, shape = self._query(X, task)
+        return self._noise(Points(self._fitted.encoding(raw), ids)).reshape(shape)
 
     @property
     def relation_(self) -> Relation | None:
@@ -217,23 +264,40 @@ class MultiTaskRegressor(Estimator[Fitted]):
         return twin
 
     def get_extra_state(self) -> dict[str, Any] | None:
-        """With the calibration, so that a loaded model tunes nothing."""
-        return self._state and self._state | {"calibration": list(self._fitted.calibration)}
+        """With the calibration, so that a loaded model has nothing to work out."""
+        return self._state and self._fitted.saved()
 
     def _exported_tasks(self) -> Tensor:
         """One more than `tasks_` if an unknown task gets the shared function."""
         return torch.arange(len(self.tasks_) + (self.unknown_task == "shared"), device=self.device)
 
-    def _query(self, X: Any, task: Any) -> tuple[Points, tuple[int, ...]]:
-        """The points that a prediction asks about, and the shape of its answer."""
+    def _noise(self, points: Points) -> Tensor:
+        solution = self._fitted.solution
+        return solution.noise(points) * solution.tuned.warp.scale[points.task].square()
+
+    def _labels(self, y: Any, task: Any) -> tuple[Tensor, Tensor]:
+        """As a vector, with their task ids."""
+        labels, y = self._fitted.labels, as_vector(y, count_rows(y), "y").to(self.device)
+        if task is None and len(labels) > 1:
+            raise ValueError("Give task, with a label for each value or one for all.")
+        return y, labels.encode(labels.names[0] if task is None else task, len(y), unknown=self.unknown_task).to(
+            self.device
+        )
+
+    def _predictive(self, X: Any, task: Any) -> tuple[Predictive, tuple[int, ...]]:
+        raw, ids, shape = self._query(X, task)
+        return self._fitted.predictive(raw, ids), shape
+
+    def _query(self, X: Any, task: Any) -> tuple[Inputs, Tensor, tuple[int, ...]]:
+        """The rows and the task ids that a prediction asks about, and the shape of its answer."""
         fitted = self._fitted
+        refuse_tracing()
         task = task_labels(X, task, fitted.state["task_column"], fitted.labels.names)
-        x, tasks = fitted.inputs(X), len(fitted.labels)
+        raw, tasks = fitted.read(X), len(fitted.labels)
         if task is not None:
-            ids = fitted.labels.encode(task, len(x), unknown=self.unknown_task)
-            return Points(x, ids.to(self.device)), (len(x),)
-        row, ids = every_task(len(x), tasks, self.device)
-        return Points(x[row], ids), (len(x), tasks) if tasks > 1 or fitted.state["wide"] else (len(x),)
+            return raw, fitted.labels.encode(task, len(raw), unknown=self.unknown_task).to(self.device), (len(raw),)
+        row, ids = every_task(len(raw), tasks, self.device)
+        return raw[row], ids, (len(raw), tasks) if tasks > 1 or fitted.state["wide"] else (len(raw),)
 
     def _build(self, state: dict[str, Any]) -> Fitted:
         return Fitted.restore(recipe_of(self), state)
@@ -244,7 +308,7 @@ def recipe_of(model: MultiTaskRegressor) -> Recipe:
     kernel = base_kernel(model.kernel) if isinstance(model.kernel, str) else model.kernel
     parts = {"shared": kernel, "own": kernel, "relation": model.relation}
     templates = {name: part for name, part in parts.items() if part is not None}
-    return Recipe(model.device, templates, model.solver, model.keep_columns)
+    return Recipe(model.device, templates, model.solver, model.keep_columns, model.warp, model.keep_outliers)
 
 
 def _require_dense(x: Inputs) -> Tensor:

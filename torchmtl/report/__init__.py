@@ -1,6 +1,6 @@
 """Tables and plots of a fitted model, made from plain records."""
 
-from torchmtl.report.records import Correlations, Curve, Curves, HeldOut, Residuals, TaskRisk
+from torchmtl.report.records import Correlations, Curve, Curves, HeldOut, Residuals, TaskRisk, UseRisk
 from torchmtl.report.report import Report
 from torchmtl.report.theory import BoundsTable, StabilityTable
 
@@ -14,4 +14,5 @@ __all__ = [
     "Residuals",
     "StabilityTable",
     "TaskRisk",
+    "UseRisk",
 ]

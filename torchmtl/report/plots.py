@@ -45,12 +45,12 @@ def _task_canvas(title: str, lines: Sequence[TaskRisk]) -> tuple[Figure, Axes]:
     return figure, axes
 
 
-def draw_errors(tasks: Sequence[TaskRisk]) -> Figure:
+def draw_errors(tasks: Sequence[TaskRisk], subject: str) -> Figure:
     lines = sorted(tasks, key=lambda line: -np.nan_to_num(line.estimated_rmse))
     figure, axes = _task_canvas("How wrong will each task be?", lines)
     values = np.array([(line.empirical_rmse, line.estimated_rmse, line.alone_rmse) for line in lines])
     size, at = 7 if len(lines) <= MOST_NAMES else 3, range(len(lines))
-    axes.plot(values[:, 1], at, "o", color=BLUE, markersize=size, label="estimated, on new rows")
+    axes.plot(values[:, 1], at, "o", color=BLUE, markersize=size, label=f"estimated, for {subject}")
     axes.plot(values[:, 2], at, "x", color=COLOURS["hurt"], markersize=size, label="learning alone")
     axes.plot(values[:, 0], at, "o", color="#8c8c8c", fillstyle="none", markersize=size, label="on training rows")
     if (values[:, 1] > 0).all() and values[:, 1].max() > 30 * values[:, 1].min():
@@ -79,13 +79,13 @@ def draw_gain(lines: Sequence[TaskRisk]) -> Figure:
     return figure
 
 
-def draw_scatter(held_out: HeldOut) -> Figure:
+def draw_scatter(held_out: HeldOut, subject: str) -> Figure:
     figure, axes = _canvas("Predicted against observed", 5.2, 5.2)
     many = len(held_out.observed) > 200
     axes.scatter(held_out.observed, held_out.predicted, s=7 if many else 25, alpha=0.4 if many else 0.9, c=BLUE, lw=0)
     limits = min(axes.get_xlim()[0], axes.get_ylim()[0]), max(axes.get_xlim()[1], axes.get_ylim()[1])
     axes.plot(limits, limits, color="black", linewidth=0.8)
-    axes.set(xlim=limits, ylim=limits, xlabel="observed", ylabel="predicted, with the row held out")
+    axes.set(xlim=limits, ylim=limits, xlabel="observed", ylabel=f"predicted, as for {subject}")
     return figure
 
 

@@ -41,6 +41,26 @@ class TaskRisk(NamedTuple):
     bound_vacuous: bool | None
 
 
+class UseRisk(NamedTuple):
+    """The error to expect in one use, and the share of labels that 90% intervals held, on so many held-out rows.
+
+    Attributes:
+        use: "future", "groups", "rows", "inputs" or "newcomer".
+    """
+
+    use: str
+    rows: int
+    estimated_rmse: float
+    coverage: float
+
+    @classmethod
+    def of(cls, use: str, residual: Tensor, covered: Tensor, weight: Tensor) -> UseRisk:
+        """The first two are NaN for a row that was not tried."""
+        tried = residual.isfinite()
+        rmse = math.sqrt((weight * residual.square())[tried].sum() / weight[tried].sum())
+        return cls(use, int(tried.sum()), rmse, float(covered.nanmean()))
+
+
 class HeldOut(NamedTuple):
     """Labels beside their held-out predictions, for a sample of the rows."""
 

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 from torch import Tensor
 
 from torchmtl.files import replacing
-from torchmtl.report.records import Correlations, Curves, HeldOut, Residuals, TaskRisk
+from torchmtl.report.records import Correlations, Curves, HeldOut, Residuals, TaskRisk, UseRisk
 from torchmtl.report.text import aligned, number, one_line, percent
 from torchmtl.risk.bounds import Bound
 
@@ -25,6 +25,14 @@ if TYPE_CHECKING:
 
 MOST_PRINTED = 50  # tasks
 HEADER = ["task", "rows", "training RMSE", "estimated RMSE", "RMSE alone", "gain", "90% interval", "sharing"]
+USES_HEADER = ["use", "rows tried", "estimated RMSE", "labels in 90% intervals"]
+USES = {
+    "future": "later times",
+    "groups": "new groups",
+    "rows": "new rows among known ones",
+    "inputs": "new inputs to all tasks",
+    "newcomer": "a new task with two labels",
+}
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -39,6 +47,7 @@ class Report:
         correlations: The learned task correlations.
         source_weights: Each source's share in a transfer model.
         curves: The fitted curves along one feature.
+        uses: The error and coverage in each use that applies. The first is the one that the other figures are for.
         notes: Sentences on what the user should know: missing labels, ignored columns and the like.
     """
 
@@ -50,6 +59,7 @@ class Report:
     source_weights: dict[str | int, float] = field(default_factory=dict)
     curves: Curves | None = None
     notes: list[str] = field(default_factory=list)
+    uses: list[UseRisk] = field(default_factory=list)
 
     @classmethod
     def of_target(cls, residuals: Residuals, *, name: str = "target", gap: Bound | None = None, **parts: Any) -> Report:
@@ -75,10 +85,22 @@ class Report:
         """Over all rows: "helped", "no clear difference" or "hurt"."""
         return self.overall.verdict
 
+    @property
+    def subject(self) -> str:
+        """What the estimated errors are for, such as "later times"."""
+        return USES[self.uses[0].use] if self.uses and self.uses[0].use != "rows" else "new rows"
+
     def cells(self, most: int) -> list[list[str]]:
         """The table as text: its header, up to `most` tasks (those of least and greatest gain), and the total."""
         lines = [_cells(line) for line in self.tasks] if len(self.tasks) <= most else self._extremes(most)
         return [HEADER, *lines, *([_cells(self.overall)] if len(self.tasks) > 1 else [])]
+
+    def use_cells(self) -> list[list[str]]:
+        """The table of `uses` as text, with its header. Empty if none was tried."""
+        lines = [
+            [USES[u.use], f"{u.rows:,}", number(u.estimated_rmse), f"{u.coverage:.0%}"] for u in self.uses if u.rows
+        ]
+        return [USES_HEADER, *lines] if lines else []
 
     def _extremes(self, most: int) -> list[list[str]]:
         ranked = self.by_gain()
@@ -101,13 +123,17 @@ class Report:
         if self.source_weights:
             ranked = sorted(self.source_weights.items(), key=lambda item: -item[1])
             shares = ", ".join(f"{name} {weight:.0%}" for name, weight in ranked[:MOST_PRINTED])
-            sentences.append(f"Source weights: {shares}{', ...' * (len(ranked) > MOST_PRINTED)}.")
+            sentences.append(
+                f"Source weights: {shares}{', ...' * (len(ranked) > MOST_PRINTED)}. The rest is the target's own."
+            )
         sentences.append(f"{self.method} Gain is the share of the RMSE alone that sharing removes.")
         return [one_line(sentence) for sentence in (*sentences, *self.notes)]
 
     def __repr__(self) -> str:
         table = aligned(self.cells(MOST_PRINTED), left=(0, len(HEADER) - 1))
-        return "\n".join([table, "", *(textwrap.fill(sentence, 110) for sentence in self.remarks())])
+        uses = [aligned(self.use_cells()), ""] if self.use_cells() else []
+        title = [f"Errors are for {self.subject}.", ""] if self.uses and self.uses[0].use != "rows" else []
+        return "\n".join([*title, table, "", *uses, *(textwrap.fill(sentence, 110) for sentence in self.remarks())])
 
     def to_frame(self) -> pd.DataFrame:
         """A row per task, with the fields of `TaskRisk` as columns."""
@@ -121,6 +147,7 @@ class Report:
         content = {
             "overall": self.overall._asdict(),
             "tasks": [line._asdict() for line in self.tasks],
+            "uses": [line._asdict() for line in self.uses],
             "correlations": learned and {"tasks": learned.tasks, "matrix": learned.matrix.tolist()},
             "source_weights": {str(name): float(weight) for name, weight in self.source_weights.items()},
             "method": self.method,
@@ -140,8 +167,8 @@ class Report:
         """
         from torchmtl.report import plots
 
-        figures = {"errors": plots.draw_errors(self.tasks), "gain": plots.draw_gain(self.by_gain())}
-        figures["predicted_vs_observed"] = plots.draw_scatter(self.held_out)
+        figures = {"errors": plots.draw_errors(self.tasks, self.subject), "gain": plots.draw_gain(self.by_gain())}
+        figures["predicted_vs_observed"] = plots.draw_scatter(self.held_out, self.subject)
         if self.correlations is not None and len(self.correlations.tasks) > 1:
             figures["task_correlations"] = plots.draw_correlations(self.correlations)
         if self.source_weights:

@@ -1,4 +1,4 @@
-"""Prediction intervals calibrated on held-out residuals.
+"""Prediction intervals for any model, from its held-out residuals.
 
 A *score* is a held-out residual over its standard deviation under the model. An interval is then
 prediction ± `interval_multiplier(scores, coverage)` × the model's standard deviation of a new label.
@@ -8,7 +8,10 @@ from __future__ import annotations
 
 import math
 from numbers import Real
+from typing import Any
 
+import numpy as np
+import torch
 from scipy.special import stdtrit
 from torch import Tensor
 
@@ -19,6 +22,16 @@ def check_coverage(coverage: float) -> float:
     if not isinstance(coverage, Real) or not 0 < coverage < 1:
         raise ValueError(f"coverage must lie strictly between 0 and 1, such as 0.9 for 90%; got {coverage!r}.")
     return float(coverage)
+
+
+def check_levels(levels: Any) -> Tensor:
+    try:
+        values = torch.as_tensor(levels if isinstance(levels, Tensor) else np.array(levels, float), device="cpu")
+    except (TypeError, ValueError):
+        values = torch.empty(0, device="cpu")
+    if values.ndim > 1 or not values.numel() or not ((values > 0) & (values < 1)).all():
+        raise ValueError(f"levels must be numbers strictly between 0 and 1, such as [0.1, 0.5, 0.9]; got {levels!r}.")
+    return values.double().flatten()
 
 
 def student_t(coverage: float, dof: float) -> float:

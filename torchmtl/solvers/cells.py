@@ -19,19 +19,17 @@ from torchmtl.kernels.covariance import Points
 from torchmtl.solvers import trend
 from torchmtl.solvers.local import LocalFits
 from torchmtl.solvers.memory import keep_freed_memory
-from torchmtl.solvers.partition import Partition, neighbourhoods, scaled
+from torchmtl.solvers.partition import Partition, scaled
 from torchmtl.solvers.posterior import LeaveOneOut, Posterior, Problem
 from torchmtl.solvers.team import ALONE, Team
 
 CELL_ROWS = (400, 3200)  # the least and the most
-TUNING_ROWS = (300, 1000)  # the same, of each neighbourhood on which a refiner is tuned
-_FLATTERED_ROWS = 30_000  # up to here the trend follows its own rows' noise, which hides their fine structure
 
 
 class CellsPosterior(Posterior):
     """Approximate. Predictions are blended across the cells' borders, so they are continuous.
 
-    The cells use the covariance that the problem's `refiner` tunes on the residuals, or else the problem's own.
+    It tunes nothing: both parts have the problem's own covariance.
     """
 
     name = "cells"
@@ -41,24 +39,25 @@ class CellsPosterior(Posterior):
         super().__init__(problem)
         keep_freed_memory()  # also in a process that has not tuned
         self._state, self._team = dict(state or {}), team
-        self.base = trend.Trend(
-            problem, self._kept("trend", lambda: trend.plan(problem, CELL_ROWS[0])), self._state.get("base"), team
-        )
+        planned = self._kept("trend", lambda: self._plan(trend.Pilot(problem, CELL_ROWS[0])))
+        self.base = trend.Trend(problem, planned, self._prior_mean(planned), self._state.get("base"), team)
         if not state:
             self._state |= {"base": self.base.primal.state(), "residual": self.base.residuals()}
-        self.local = replace(problem, y=self._state["residual"])
-        if (refiner := problem.refiner) is not None:
-            refined = self._kept("refined", self._refine)
-            covariance, self.noise_factor = refiner.build(refined)
-            noise = problem.noise * self.noise_factor[problem.points.task]
-            self.local = replace(self.local, covariance=covariance, noise=noise)
+        self.local = self._local_problem(replace(problem, y=self._state["residual"]))
         self.fits = LocalFits(self.local, Partition(**self._kept("partition", self._divide)))
         if not state:
             alpha = self.fits.weights(team)
             self._state |= {"alpha": alpha, "jitter": max(self.fits.jitter, self.base.primal.jitter)}
-            if refiner is not None and self.base.in_episodes:
-                self._kept("fading", lambda: self.fits.fading(alpha))
         self.alpha, self.jitter = self._state["alpha"], self._state["jitter"]
+
+    def _plan(self, pilot: trend.Pilot) -> dict[str, Any]:
+        return trend.plan(pilot)
+
+    def _prior_mean(self, planned: dict[str, Any]) -> trend.Mean | None:
+        return None
+
+    def _local_problem(self, residuals: Problem) -> Problem:
+        return residuals
 
     def _kept(self, name: str, choose: Callable[[], Any]) -> Any:
         """A choice from the saved state; or else made now, by the team's first process, and added to the state."""
@@ -66,19 +65,8 @@ class CellsPosterior(Posterior):
             self._state[name] = self._team.from_first(choose)
         return self._state[name]
 
-    def _refine(self) -> dict[str, Any]:
-        assert self.problem.refiner is not None
-        size = min(max(TUNING_ROWS[0], _cell_rows(len(self.local)) // 3), TUNING_ROWS[1])
-        count = min(max(4, 8 * TUNING_ROWS[0] // size), max(1, 2 * len(self.local) // 3 // size))
-        near = neighbourhoods(scaled(self.problem.covariance, self.problem.points), size, count)
-        cells = [self.local[rows] for rows in near]
-        if len(self.local) <= _FLATTERED_ROWS:
-            residuals = self.base.residuals_without(torch.cat(near)).split([len(rows) for rows in near])
-            cells = [replace(cell, y=y) for cell, y in zip(cells, residuals, strict=True)]
-        return self.problem.refiner.tune(cells)
-
     def _divide(self) -> dict[str, Any]:
-        return vars(Partition.of(scaled(self.local.covariance, self.local.points), _cell_rows(len(self.local))))
+        return vars(Partition.of(scaled(self.local.covariance, self.local.points), cell_rows(len(self.local))))
 
     def mean(self, points: Points) -> Tensor:
         return self.base.mean(points) + self.fits.mean(points, self.alpha, self._state.get("fading"))
@@ -122,6 +110,6 @@ class CellsPosterior(Posterior):
         return self._state
 
 
-def _cell_rows(rows: int) -> int:
+def cell_rows(rows: int) -> int:
     """Larger cells are more accurate, and cost little while the rows are few."""
     return min(max(CELL_ROWS[0], int(CELL_ROWS[1] * (2 * CELL_ROWS[1] / rows) ** 0.7)), CELL_ROWS[1])

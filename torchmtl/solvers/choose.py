@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeAlias
 
 from torch import Tensor
 
@@ -24,6 +25,8 @@ EXACT_ROWS = 6000  # a problem that may be approximated is, once it costs more t
 EXACT_SPARSE_ROWS = 16_000  # text has little low-rank or local structure
 EXACT = (DensePosterior, BlocksPosterior, PrimalPosterior, KroneckerPosterior, ConjugatePosterior)
 SOLVERS: dict[str, type[Posterior]] = {solver.name: solver for solver in (*EXACT, CellsPosterior)}
+
+Cells: TypeAlias = Callable[..., CellsPosterior]  # called as that class is
 
 
 def check_solver(solver: str) -> str:
@@ -47,10 +50,10 @@ def costs(problem: Problem, *, mean_only: bool = False) -> dict[str, Cost]:
     return {solver.name: cost for solver in solvers if (cost := solver.cost(problem))}
 
 
-def choose(problem: Problem, *, mean_only: bool = False) -> str:
+def choose(problem: Problem, *, mean_only: bool = False, approximate: bool = False) -> str:
     """The fastest of `costs` that fits in memory.
 
-    Cells, if the problem has a refiner and no exact solver is both quick and small enough. Otherwise, if none fits,
+    Cells, if it may `approximate` and no exact solver is both quick and small enough. Otherwise, if none fits,
     the smallest, which will refuse with its size.
     """
     if len(problem) <= SMALL:
@@ -58,7 +61,7 @@ def choose(problem: Problem, *, mean_only: bool = False) -> str:
     found = costs(problem, mean_only=mean_only)
     fitting = [name for name, cost in found.items() if memory.fits(cost.numbers, problem.y)]
     limit = Cost.dense(exact_rows(problem.points.x)).operations
-    if problem.refiner is not None and not any(found[name].operations <= limit for name in fitting):
+    if approximate and not any(found[name].operations <= limit for name in fitting):
         return CellsPosterior.name
     if not fitting:
         return min(found, key=lambda name: found[name].numbers)
@@ -66,18 +69,28 @@ def choose(problem: Problem, *, mean_only: bool = False) -> str:
 
 
 def solve(
-    problem: Problem, solver: str = "auto", *, mean_only: bool = False, groups: Groups | None = None, team: Team = ALONE
+    problem: Problem,
+    solver: str = "auto",
+    *,
+    mean_only: bool = False,
+    groups: Groups | None = None,
+    team: Team = ALONE,
+    cells: Cells | None = None,
 ) -> MergedPosterior:
     """Merge repeated rows, and solve with the named solver or the one that `choose` picks.
 
     `groups` are the problem's `equal_rows`, if they are at hand. A `team` shares the cells; any other solver is run
-    whole by each process.
+    whole by each process. `cells` replaces the cells solver, and allows "auto" to choose it.
     """
     check_solver(solver)
 
     def run(merged: Problem) -> Posterior:
-        name = team.from_first(lambda: choose(merged, mean_only=mean_only)) if solver == "auto" else solver
-        return CellsPosterior(merged, team=team) if name == CellsPosterior.name else SOLVERS[name](merged)
+        name = (
+            team.from_first(lambda: choose(merged, mean_only=mean_only, approximate=bool(cells)))
+            if solver == "auto"
+            else solver
+        )
+        return (cells or CellsPosterior)(merged, team=team) if name == CellsPosterior.name else SOLVERS[name](merged)
 
     return MergedPosterior(problem, groups or equal_rows(problem.points.x, problem.points.task), run)
 
@@ -87,7 +100,6 @@ def solution_state(posterior: MergedPosterior) -> dict[str, Any]:
     return {"solver": posterior.name, "groups": list(posterior.groups), "state": posterior.state()}
 
 
-def restore(problem: Problem, saved: dict[str, Any]) -> MergedPosterior:
-    return MergedPosterior(
-        problem, Groups(*saved["groups"]), lambda merged: SOLVERS[saved["solver"]](merged, saved["state"])
-    )
+def restore(problem: Problem, saved: dict[str, Any], cells: Cells | None = None) -> MergedPosterior:
+    solver = cells if cells and saved["solver"] == CellsPosterior.name else SOLVERS[saved["solver"]]
+    return MergedPosterior(problem, Groups(*saved["groups"]), lambda merged: solver(merged, saved["state"]))

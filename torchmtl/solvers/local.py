@@ -14,7 +14,6 @@ from torchmtl.kernels.covariance import Points
 from torchmtl.solvers import closeness
 from torchmtl.solvers.closeness import Answers
 from torchmtl.solvers.linalg import cholesky, cholesky_or_nan, cholesky_solve, inverse_diagonal
-from torchmtl.solvers.network import row_weights
 from torchmtl.solvers.partition import Partition, scaled
 from torchmtl.solvers.posterior import Problem
 from torchmtl.solvers.team import ALONE, Team
@@ -169,6 +168,11 @@ class LocalFits:
         gram = self.problem.covariance.upper_gram(self.problem.points[rows])
         gram.diagonal(0, -2, -1).add_(self.problem.noise[rows])
         return gram
+
+
+def row_weights(noise: Tensor) -> Tensor:
+    """Precisions, limited so that a few nearly noiseless rows do not drown the rest."""
+    return 2 / (noise + noise.median())
 
 
 def _parts(points: Points) -> list[Points]:

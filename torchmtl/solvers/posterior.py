@@ -4,40 +4,24 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 from torch import Tensor
 
 from torchmtl.kernels.covariance import Covariance, Points
 
 
-class Refiner(Protocol):
-    """Gives the large-data solver a covariance for the residuals of its global part."""
-
-    @property
-    def columns(self) -> int:
-        """From how many leading columns a prior mean may be learned; 0 to keep to the problem's covariance."""
-
-    def tune(self, cells: list[Problem]) -> dict[str, Any]:
-        """Plain state, from a few cells whose labels are those residuals."""
-
-    def build(self, state: dict[str, Any]) -> tuple[Covariance, Tensor]:
-        """The covariance, and the factor by which each task's noise differs from the problem's."""
-
-
 @dataclass(frozen=True)
 class Problem:
     """Solve (G + diag(noise)) α = y, where G is the covariance of the points.
 
-    `noise` is each row's ridge over its weight: in Gaussian-process terms, its noise variance. Only a problem with a
-    `refiner` is approximated without being asked.
+    `noise` is each row's ridge over its weight: in Gaussian-process terms, its noise variance.
     """
 
     covariance: Covariance
     points: Points
     y: Tensor
     noise: Tensor
-    refiner: Refiner | None = None
 
     def __len__(self) -> int:
         return len(self.y)

@@ -8,9 +8,10 @@ independent row. Such data have fine structure that the cells will take up, so a
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeAlias
 
 import torch
 from torch import Tensor
@@ -18,7 +19,6 @@ from torch import Tensor
 from torchmtl.kernels.blend import squared_distances
 from torchmtl.kernels.covariance import Points
 from torchmtl.solvers import lowrank
-from torchmtl.solvers.network import Network, row_weights, train
 from torchmtl.solvers.partition import neighbourhoods, scaled
 from torchmtl.solvers.posterior import Problem
 from torchmtl.solvers.primal import PrimalPosterior
@@ -26,21 +26,22 @@ from torchmtl.solvers.team import ALONE, Team
 
 PILOT_ROWS = 6000
 THINNED_ROWS = 60_000
-_LEARNING_ROWS = 2000
 _NOISE_FREE = 1e-5  # of the labels' variance
-_SIGNIFICANCE = 4.0  # standard errors
-_NETWORK_WIDTH = 64
+_MEAN_WIDTH = 64  # numbers that a prior mean is taken to hold for each row
 _NEIGHBOURS = 150
 _VARIANCE_ROWS = 20_000
 
+Mean: TypeAlias = Callable[[Points], Tensor]
+
 
 class Trend:
-    """A low-rank kernel's fit to what a network, if the plan has one, leaves of the labels."""
+    """A low-rank kernel's fit to what the `prior` mean, if there is one, leaves of the labels."""
 
-    def __init__(self, problem: Problem, planned: dict[str, Any], state: dict[str, Any] | None, team: Team) -> None:
+    def __init__(
+        self, problem: Problem, planned: dict[str, Any], prior: Mean | None, state: dict[str, Any] | None, team: Team
+    ) -> None:
         self.problem = problem = _solvable(problem)
-        self.planned = planned
-        self.network = Network(**planned["network"]) if "network" in planned else None
+        self.planned, self.prior = planned, prior
         noise = problem.noise * (planned["effect"] / planned["every"])[problem.points.task]
         self._low = replace(problem, covariance=lowrank.low_rank(problem, planned["ranks"]), noise=noise)
         self._team = team
@@ -48,7 +49,7 @@ class Trend:
 
     @cached_property
     def labels(self) -> Tensor:
-        """Less the network."""
+        """Less the prior mean."""
         return self.problem.y - self._prior_mean(self.problem.points, self._team)
 
     def _solve(self, y: Tensor, state: dict[str, Any] | None, team: Team = ALONE) -> PrimalPosterior:
@@ -64,10 +65,10 @@ class Trend:
         return self.primal.mean(points) + self._prior_mean(points, ALONE)
 
     def _prior_mean(self, points: Points, team: Team) -> Tensor | float:
-        if self.network is None:
+        if self.prior is None:
             return 0.0
-        parts = [points[rows] for rows in points.blocks(_NETWORK_WIDTH)]
-        return torch.cat(list(team.map(self.network, parts, self.problem.y)))
+        parts = [points[rows] for rows in points.blocks(_MEAN_WIDTH)]
+        return torch.cat(list(team.map(self.prior, parts, self.problem.y)))
 
     def residuals(self) -> Tensor:
         return self.labels - self.primal.mean(self.problem.points, self._team)
@@ -82,7 +83,7 @@ class Trend:
 
     def charge(self) -> Tensor:
         """What the kernel's log evidence loses for its weights, misfit aside."""
-        primal = self.primal if self.network is None else self._solve(self.labels, self.primal.state())
+        primal = self.primal if self.prior is None else self._solve(self.labels, self.primal.state())
         low = primal.problem
         misfit = ((low.y - primal.fitted).square() / low.noise + (2 * math.pi * low.noise).log()).sum() / 2
         return -primal.log_evidence() - misfit
@@ -93,7 +94,7 @@ class Trend:
         leverage = (variance / (problem.noise * self.planned["effect"][problem.points.task])).clamp(max=1 - 1e-9)
         growth = 1 / (1 - leverage)
         flattery = torch.ones_like(growth)
-        if self.network is not None:
+        if self.prior is not None:
             flattery.mul_(self.planned["flattery"]).index_fill_(0, self.planned["unseen"], 1)
         return growth * flattery - 1, variance * growth
 
@@ -107,70 +108,52 @@ class Trend:
         return means[task].index_put((rows,), variance)
 
 
-def plan(problem: Problem, cell_rows: int) -> dict[str, Any]:
-    """Plain state for a `Trend`. The problem is sorted by task."""
-    # Without noise the kernel explains everything, so what is left over wants a higher rank and nothing else.
-    noisy, problem = bool(problem.noise.median() > _NOISE_FREE * problem.y.var(correction=0)), _solvable(problem)
-    z, task = scaled(problem.covariance, problem.points), problem.points.task
-    counts = task.bincount(minlength=problem.covariance.num_tasks)
-    (probe,), near = neighbourhoods(z, cell_rows, 1), neighbourhoods(z, 300, 10)
-    rows = _thinned(task, counts * len(problem) // counts.max() // PILOT_ROWS)
+class Pilot:
+    """A first fit to a sample of the rows, from which a `Trend` is planned. The problem is sorted by task.
 
-    def pilot(planner: lowrank.Planner) -> PrimalPosterior:
-        covariance = lowrank.low_rank(problem, planner.plan(problem.noise[probe]))
-        return PrimalPosterior(replace(problem, covariance=covariance)[rows])
+    Attributes:
+        noisy: Without noise the kernel explains everything, so what is left over wants a higher rank and nothing else.
+        rows, fit: The sample, and the fit to it.
+    """
 
-    planner = lowrank.Planner(problem, probe, lowrank.SHARED_RANKS[0])
-    first = pilot(planner)
-    learned = _learned(problem, rows, first) if noisy else {}
-    if learned:  # the network takes up what a higher rank would
-        touched = torch.cat([rows, *near]).unique()
-        mean = Network(**learned["network"])(problem.points[touched])
-        problem = replace(problem, y=problem.y.index_add(0, touched, -mean))
-        first = PrimalPosterior(replace(first.problem, y=problem.y[rows]))
+    def __init__(self, problem: Problem, cell_rows: int) -> None:
+        self.noisy = bool(problem.noise.median() > _NOISE_FREE * problem.y.var(correction=0))
+        self.problem = problem = _solvable(problem)
+        self.z, task = scaled(problem.covariance, problem.points), problem.points.task
+        self.counts = task.bincount(minlength=problem.covariance.num_tasks)
+        (self.probe,), self.near = neighbourhoods(self.z, cell_rows, 1), neighbourhoods(self.z, 300, 10)
+        self.rows = _thinned(task, self.counts * len(problem) // self.counts.max() // PILOT_ROWS)
+        self.planner = lowrank.Planner(problem, self.probe, lowrank.SHARED_RANKS[0])
+        self.fit = self.fitted_by(self.planner)
+
+    def fitted_by(self, planner: lowrank.Planner) -> PrimalPosterior:
+        covariance = lowrank.low_rank(self.problem, planner.plan(self.problem.noise[self.probe]))
+        return PrimalPosterior(replace(self.problem, covariance=covariance)[self.rows])
+
+
+def plan(pilot: Pilot, prior: Mean | None = None) -> dict[str, Any]:
+    """Plain state for a `Trend` with that prior mean."""
+    problem, planner, first, probe, counts = pilot.problem, pilot.planner, pilot.fit, pilot.probe, pilot.counts
+    task = problem.points.task
+    if prior:  # it takes up what a higher rank would
+        touched = torch.cat([pilot.rows, *pilot.near]).unique()
+        problem = replace(problem, y=problem.y.index_add(0, touched, -prior(problem.points[touched])))
+        first = PrimalPosterior(replace(first.problem, y=problem.y[pilot.rows]))
     elif (most := lowrank.highest_rank(len(problem))) > lowrank.SHARED_RANKS[0]:
         planner = lowrank.Planner(problem, probe, most)
-        first = pilot(planner)
-    effect = _design_effect(problem, first, z, near) if noisy else 1.0
+        first = pilot.fitted_by(planner)
+    effect = _design_effect(problem, first, pilot.z, pilot.near) if pilot.noisy else 1.0
     # The rows of a small task are far apart, so each still counts in full.
     size = counts.to(problem.y) / counts.max()
     by_task, every = 1 + (effect - 1) * size, torch.ones_like(counts)
     if effect > 1:
-        power = 2 if learned else 1  # what a network leaves of such rows is mostly episodes
+        power = 2 if prior else 1  # what a prior mean leaves of such rows is mostly episodes
         every = (power * size * len(problem) / THINNED_ROWS).ceil().long().clamp_min(1)
         by_task = by_task.maximum(every) ** power
-        if learned:
+        if prior:
             planner = lowrank.Planner(problem, probe, lowrank.SHARED_RANKS[0] // 2)
     ranks = planner.plan(problem.noise[probe] * by_task[task[probe]])
-    return {"ranks": ranks, "rows": _thinned(task, every), "effect": by_task, "every": every, **learned}
-
-
-def _learned(problem: Problem, rows: Tensor, pilot: PrimalPosterior) -> dict[str, Any]:
-    """A network, weighted by how it helps the pilot on `rows` where it has seen no label; empty if by chance.
-
-    "flattery" is how much larger the residuals of the other rows would be had it not seen them either.
-    """
-    if problem.refiner is None or not isinstance(problem.points.x, Tensor) or len(problem) < _LEARNING_ROWS:
-        return {}
-    judging = torch.arange(len(rows), device=rows.device) % max(2, 6 * len(rows) // len(problem)) == 0
-    seen = torch.ones_like(problem.y, dtype=torch.bool).index_fill_(0, rows[judging], False)
-    if (network := train(problem[seen.nonzero()[:, 0]], problem.refiner.columns)) is None:
-        return {}
-    sample, (residual, variance) = pilot.problem, pilot.leave_one_out()
-    # The pilot is linear in the labels, so a prior mean lowers its residuals by those of a fit to that mean.
-    copy = PrimalPosterior(replace(sample, y=network(sample.points)))
-    change, scale = (copy.problem.y - copy.fitted) * variance / sample.noise, row_weights(variance).sqrt()
-    residual, change = residual * scale, change * scale
-    limit = 6 * residual.abs().median()
-    residual = residual.clamp(change.clamp(max=0) - limit, change.clamp(min=0) + limit)  # tames gross errors
-    agreement = (residual * change)[judging]
-    weight = (agreement.sum() / change[judging].square().sum()).clamp(0, 1)
-    left = residual - weight * change
-    if not agreement.sum() > _SIGNIFICANCE * (left * change)[judging].norm():
-        return {}
-    gain = residual.square() - left.square()
-    excess = (gain[~judging].mean() - gain[judging].mean()).clamp_min(0) / left[~judging].square().mean()
-    return {"network": vars(network.times(weight)), "flattery": (1 + excess).sqrt(), "unseen": rows[judging]}
+    return {"ranks": ranks, "rows": _thinned(task, every), "effect": by_task, "every": every}
 
 
 def _solvable(problem: Problem) -> Problem:

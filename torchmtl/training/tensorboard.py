@@ -126,7 +126,13 @@ def _scalars(report: Report) -> tuple[dict[str, float], dict[str, float]]:
     overall = {f"risk/{name}": value for name, value in _measures(report.overall).items()}
     by_task = {f"task_{name}/{as_tag(t.task)}": value for t in _shown(report) for name, value in _measures(t).items()}
     weights = {f"source_weight/{as_tag(name)}": float(weight) for name, weight in report.source_weights.items()}
-    return overall, by_task | weights
+    uses = {
+        f"use_{name}/{u.use}": getattr(u, name)
+        for u in report.uses
+        if u.rows
+        for name in ("estimated_rmse", "coverage")
+    }
+    return overall, by_task | weights | uses
 
 
 def _layout(report: Report) -> Summary:
@@ -158,10 +164,13 @@ def _markdown(report: Report) -> str:
     def literal(text: str) -> str:
         return re.sub(r"[^\w ]|_", lambda match: f"&#{ord(match[0])};", text)
 
-    header, *rows = report.cells(MOST_TASKS)
-    sides = ["left", *["right"] * (len(header) - 2), "left"]
-    table = tabulate([map(literal, row) for row in rows], header, "pipe", colalign=sides, disable_numparse=True)
-    return "\n\n".join([*map(literal, report.remarks()), table])
+    def table(cells: list[list[str]], last: str) -> str:
+        header, *rows = cells
+        sides = ["left", *["right"] * (len(header) - 2), last]
+        return tabulate([map(literal, row) for row in rows], header, "pipe", colalign=sides, disable_numparse=True)
+
+    uses = [table(cells, "right")] if (cells := report.use_cells()) else []
+    return "\n\n".join([*map(literal, report.remarks()), *uses, table(report.cells(MOST_TASKS), "left")])
 
 
 def _plain(settings: Mapping[str, Any]) -> dict[str, Any]:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from torchmtl.solvers.linalg import cholesky, inverse_diagonal
+from torchmtl.solvers.linalg import cholesky, cholesky_solve, inverse_diagonal
 from torchmtl.transfer import components as c
 from torchmtl.transfer.components import Components
 from torchmtl.transfer.evidence import Evidence
@@ -43,7 +43,7 @@ class Average:
 
     @classmethod
     def fit(cls, evidence: Evidence) -> Average:
-        batches = evidence.batches()
+        batches = evidence.batches
         logs = [batch.log_weight for batch in batches]
         shares = torch.stack([log.logsumexp(0) for log in logs]).softmax(0)
         shares = shares * (shares > NEGLIGIBLE)
@@ -98,6 +98,12 @@ class Spread:
 
     def held_out_variance(self) -> Tensor:
         return 1 / inverse_diagonal(self.factor)
+
+    def held_out_scores(self) -> Tensor:
+        """Leave-one-out residuals over their standard deviations."""
+        average, evidence = self.average, self.evidence
+        gaps = evidence.rows.y - average.level - evidence.profile.standardised(evidence.view) @ average.slopes
+        return cholesky_solve(self.factor, gaps) * self.held_out_variance().sqrt()
 
 
 def _mean_kernel(average: Average, components: Components) -> Tensor:

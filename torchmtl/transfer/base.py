@@ -13,18 +13,10 @@ from torchmtl.data.labels import Labels
 from torchmtl.data.rows import as_vector, count_rows, observed
 from torchmtl.data.schema import Schema
 from torchmtl.estimator import Estimator
-from torchmtl.kernels.inputs import Inputs, as_inputs
+from torchmtl.kernels.inputs import Inputs, as_inputs, stack
+from torchmtl.rows import Rows
 from torchmtl.training.loggers import as_logger
-from torchmtl.transfer.domains import (
-    SOLE_SOURCE,
-    Domains,
-    Sample,
-    blaming,
-    has_labels,
-    source_arguments,
-    stack,
-    target_rows,
-)
+from torchmtl.transfer.domains import SOLE_SOURCE, Domains, blaming, has_labels, source_arguments, target_rows
 
 if TYPE_CHECKING:
     from lightning.pytorch.loggers import Logger
@@ -132,25 +124,25 @@ class Transfer(Estimator[Fitted]):
             x = self._encode(schema, X_source)
             rows = observed(y_source, source_sample_weight, len(x))
             index = rows.index.to(self.device)
-            given = Sample(x[index], rows.y.to(self.device), rows.weight.to(self.device))
+            given = Rows.of_one_task(x[index], rows.y.to(self.device), rows.weight.to(self.device))
             source = SOLE_SOURCE if source is None else source
             labels = Labels.infer(source)
             ids = labels.encode(source, len(x)).to(self.device)[index]
-        sources = {labels.names[at]: given[(ids == at).nonzero()[:, 0]].merged()[0] for at in ids.unique().tolist()}
+        sources = {labels.names[at]: given[(ids == at).nonzero()[:, 0]].distinct()[0] for at in ids.unique().tolist()}
         target, unlabelled = self._read_target(schema, given[:0], X_target, y_target, sample_weight)
         if X_unlabelled is not None:
             with blaming("unlabelled"):
                 unlabelled = stack(unlabelled, self._encode(schema, X_unlabelled))
         return schema, Domains(sources, target, unlabelled, given)
 
-    def _read_target(self, schema: Schema, empty: Sample, X: Any, y: Any, weight: Any) -> tuple[Sample, Inputs]:
+    def _read_target(self, schema: Schema, empty: Rows, X: Any, y: Any, weight: Any) -> tuple[Rows, Inputs]:
         rows = target_rows(X, y, weight, type(self).__name__) if self.needs_labels or has_labels(X, y) else None
         with blaming("target"):
             x = self._encode(schema, X) if X is not None and count_rows(X) else empty.x
         if rows is None:
             return empty, x
-        target = Sample(x[rows.index.to(self.device)], rows.y.to(self.device), rows.weight.to(self.device))
-        return target.merged()[0], x[as_vector(y, len(x), "y").isnan().nonzero()[:, 0].to(self.device)]
+        target = Rows.of_one_task(x[rows.index.to(self.device)], rows.y.to(self.device), rows.weight.to(self.device))
+        return target.distinct()[0], x[as_vector(y, len(x), "y").isnan().nonzero()[:, 0].to(self.device)]
 
 
 def check_positive(value: Any, name: str) -> Any:

@@ -9,9 +9,10 @@ from torch import Tensor
 
 from torchmtl.kernels.inputs import Inputs, dense_part, inputs_from_state, inputs_state
 from torchmtl.risk.bounds import Bound
+from torchmtl.rows import Rows
 from torchmtl.training.loggers import source_logger
 from torchmtl.transfer.base import Function, State, Transfer, check_positive
-from torchmtl.transfer.domains import Domains, Sample, points
+from torchmtl.transfer.domains import Domains, points
 from torchmtl.transfer.papers import manifold
 from torchmtl.transfer.papers.kmm import reweighted
 from torchmtl.transfer.papers.offset import OffsetTransfer
@@ -36,7 +37,7 @@ class _OneFit(Transfer):
         super().__init__()
         self.kernel, self.ridge = check_kernel(kernel), check_positive(ridge, "ridge")
 
-    def _rows(self, data: Domains) -> Sample:
+    def _rows(self, data: Domains) -> Rows:
         raise NotImplementedError
 
     def _learn(self, data: Domains, logger: Logger | None) -> State:
@@ -54,7 +55,7 @@ class _OneFit(Transfer):
 class TargetOnly(_OneFit):
     """Ridge regression on the target rows alone."""
 
-    def _rows(self, data: Domains) -> Sample:
+    def _rows(self, data: Domains) -> Rows:
         return data.target
 
     def bound(self, *, delta: float = 0.05, safe: bool = True) -> Bound:
@@ -67,14 +68,14 @@ class SourceOnly(_OneFit):
 
     needs_labels = False
 
-    def _rows(self, data: Domains) -> Sample:
+    def _rows(self, data: Domains) -> Rows:
         return data.source
 
 
 class Pooled(_OneFit):
     """Ridge regression on the source and target rows as one sample."""
 
-    def _rows(self, data: Domains) -> Sample:
+    def _rows(self, data: Domains) -> Rows:
         return data.source + data.target
 
 
@@ -86,11 +87,11 @@ class KMM(_OneFit):
 
     needs_labels = False
 
-    def _rows(self, data: Domains) -> Sample:
+    def _rows(self, data: Domains) -> Rows:
         return reweighted(self.kernel, data) + data.target
 
     def _learn(self, data: Domains, logger: Logger | None) -> State:
-        state, (source, place) = super()._learn(data, logger), data.given.merged()
+        state, (source, place) = super()._learn(data, logger), data.given.distinct()
         return {**state, "matching": (state["weight"][: len(source)] / source.weight)[place]}
 
     @property
@@ -190,7 +191,7 @@ class OptDA(Transfer):
         guesses = torch.stack([model(others) for model in models], 1)
         kernel = tune([model.kernel for model in models], self.ridge, data.source)[0]
         mixture = manifold.smoothest_mixture(guesses, manifold.laplacian(kernel.scaled(others), self.neighbours))
-        rows = data.target + Sample(others, guesses @ mixture, torch.ones_like(guesses[:, 0]))
+        rows = data.target + Rows.of_one_task(others, guesses @ mixture, torch.ones_like(guesses[:, 0]))
         graph = manifold.laplacian(kernel.scaled(rows.x), self.neighbours) * self.graph_penalty / size**2
         thetas = [step / 10 for step in range(1, 10)] if self.theta is None else [self.theta]
         fit = manifold.fit(kernel.gram(rows.x, rows.x), graph, self.ambient_penalty, rows, len(data.target), thetas)

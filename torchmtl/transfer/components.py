@@ -11,8 +11,9 @@ from torch import Tensor
 
 from torchmtl.data.features.scaling import FeatureScaler
 from torchmtl.data.schema import Columns
-from torchmtl.kernels.inputs import Inputs, SparseRows, as_inputs, dense_part
-from torchmtl.transfer.domains import Sample, stack, unlabelled
+from torchmtl.kernels.inputs import Inputs, SparseRows, as_inputs, dense_part, stack
+from torchmtl.rows import Rows
+from torchmtl.transfer.domains import unlabelled
 from torchmtl.transfer.view import Profile, View
 
 SMOOTH_WIDTHS = (2.0, 1.0, 0.5, 0.25, 0.125)  # of RBF kernels, in units of the inputs' spread
@@ -43,7 +44,7 @@ class Scaling:
     sparse_gain: float
 
     @classmethod
-    def fit(cls, target: Sample, reference: Inputs) -> Scaling:
+    def fit(cls, target: Rows, reference: Inputs) -> Scaling:
         """Spreads are the target's, shrunk towards those of `reference`, since a few rows tell little."""
         others = unlabelled(reference)
         weight = torch.cat([target.weight, others.weight * REFERENCE_WEIGHT / max(len(others), 1)])

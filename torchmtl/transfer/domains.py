@@ -12,58 +12,11 @@ from torch import Tensor
 
 from torchmtl.data.arguments import resolve
 from torchmtl.data.rows import Observed, as_vector, count_rows, observed
-from torchmtl.data.schema import Columns
 from torchmtl.kernels.covariance import Points
-from torchmtl.kernels.inputs import Inputs, SparseRows, as_inputs, dense_part
-from torchmtl.solvers.merge import equal_rows
+from torchmtl.kernels.inputs import Inputs, dense_part
+from torchmtl.rows import Rows
 
 SOLE_SOURCE = "source"  # the name of a source that was given none
-
-
-@dataclass(frozen=True)
-class Sample:
-    """Labelled rows with positive weights."""
-
-    x: Inputs
-    y: Tensor
-    weight: Tensor
-
-    def __len__(self) -> int:
-        return len(self.y)
-
-    def __getitem__(self, index: Tensor | slice) -> Sample:
-        return Sample(self.x[index], self.y[index], self.weight[index])
-
-    def __add__(self, other: Sample) -> Sample:
-        return Sample(stack(self.x, other.x), torch.cat([self.y, other.y]), torch.cat([self.weight, other.weight]))
-
-    def labelled(self, y: Tensor) -> Sample:
-        return replace(self, y=y)
-
-    def mean(self, values: Tensor) -> Tensor:
-        """The weighted mean along the last axis."""
-        return values @ self.weight / self.weight.sum()
-
-    def deviation(self) -> Tensor:
-        """The labels' standard deviation; exactly 0 if they are equal."""
-        y = self.y - self.y[0]
-        return self.mean((y - self.mean(y)).square()).sqrt()
-
-    def others_mean(self, values: Tensor) -> Tensor:
-        """For each row, the weighted mean of the other rows' values; 0 if there are none."""
-        rest = self.weight.sum() - self.weight
-        return torch.where(rest > 0, ((values @ self.weight)[..., None] - self.weight * values) / rest, 0)
-
-    def merged(self) -> tuple[Sample, Tensor]:
-        """One row for each distinct (x, y), in an order free of the rows' own, and each row's place in it.
-
-        A copy of a row would otherwise predict it when it is held out, and tuning would favour interpolation.
-        """
-        x = as_inputs(dense_part(self.x).nan_to_num(-1e9), Columns.of(self.x).sparse)  # so that NaN equals NaN
-        groups = equal_rows(x, self.y.unique(return_inverse=True)[1])
-        order = equal_rows(x[groups.first]).of_row.argsort(stable=True)
-        distinct = replace(self[groups.first], weight=groups.sum(self.weight))
-        return distinct[order], order.argsort()[groups.of_row]
 
 
 @dataclass(frozen=True)
@@ -77,39 +30,29 @@ class Domains:
         given: The source rows in the order given, with their repeats.
     """
 
-    sources: dict[str | int, Sample]
-    target: Sample
+    sources: dict[str | int, Rows]
+    target: Rows
     unlabelled: Inputs
-    given: Sample
+    given: Rows
 
     @property
-    def source(self) -> Sample:
+    def source(self) -> Rows:
         """All sources as one."""
-        return self.given.merged()[0]
+        return self.given.distinct()[0]
 
     def of(self, name: str | int) -> Domains:
         """The same problem with one source."""
         return replace(self, sources={name: self.sources[name]}, given=self.sources[name])
 
 
-def stack(a: Inputs, b: Inputs) -> Inputs:
-    """The rows of `a`, then those of `b`."""
-    dense = torch.cat([dense_part(a), dense_part(b)])
-    if isinstance(a, SparseRows) and isinstance(b, SparseRows):
-        from scipy.sparse import vstack
-
-        return SparseRows(dense, vstack([a.sparse, b.sparse], format="csr"))
-    return dense
-
-
 def points(x: Inputs, task: int = 0) -> Points:
     return Points(x, dense_part(x).new_full((len(x),), task, dtype=torch.long))
 
 
-def unlabelled(x: Inputs) -> Sample:
+def unlabelled(x: Inputs) -> Rows:
     """Inputs as a sample of unit weights and zero labels."""
     zeros = dense_part(x).new_zeros(len(x))
-    return Sample(x, zeros, zeros + 1)
+    return Rows.of_one_task(x, zeros, zeros + 1)
 
 
 def thinned(rows: int, limit: int, device: torch.device) -> Tensor:

@@ -10,9 +10,10 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from torchmtl.rows import Rows
 from torchmtl.solvers.linalg import cholesky_solve, inverse_diagonal
 from torchmtl.transfer.components import Components, Scaling
-from torchmtl.transfer.domains import Sample, thinned
+from torchmtl.transfer.domains import thinned
 from torchmtl.transfer.members import FLAT, Members, from_draws, neighbours, prior_sample
 from torchmtl.transfer.view import Profile, View
 
@@ -45,29 +46,24 @@ class Batch(NamedTuple):
     scatter: Tensor
 
 
-class HeldOut(NamedTuple):
-    """The leave-one-out residuals of the average, and the log of its marginal likelihood."""
-
-    residual: Tensor
-    log_evidence: float
-
-
 @dataclass(frozen=True)
 class Evidence:
     """The target's distinct labelled rows, and all that is needed to condition any member on them.
 
-    With `alone`, the members are those of a user who has no source.
+    With `alone`, the members are those of a user who has no source. With `discrete`, equal labels are common.
     """
 
     view: View
-    rows: Sample
+    rows: Rows
     profile: Profile
     scaling: Scaling
     alone: bool = False
+    discrete: bool = False
 
     def __getitem__(self, index: Tensor) -> Evidence:
         return replace(self, view=self.view[index], rows=self.rows[index])
 
+    @cached_property
     def thinned(self) -> Evidence:
         """At most `MOST_LABELS` of the rows."""
         return self if len(self.rows) <= MOST_LABELS else self[thinned(len(self.rows), MOST_LABELS, self.rows.y.device)]
@@ -81,7 +77,16 @@ class Evidence:
         every = list(range(len(self.profile.unit)))
         return [[0]] if self.alone else [[source] for source in every] + [every] * (len(every) > 1)
 
-    def batches(self, *, held_out: bool = False) -> list[Batch]:
+    @cached_property
+    def batches(self) -> list[Batch]:
+        return self._batches(held_out=False)
+
+    @property
+    def log_evidence(self) -> float:
+        """The log of the labels' marginal likelihood under all members."""
+        return float(torch.cat([batch.log_weight for batch in self.batches]).logsumexp(0))
+
+    def _batches(self, *, held_out: bool) -> list[Batch]:
         components, sets, n = self.components(self.view, self.view), self.source_sets, len(self.rows)
         count = next((count for most, count in MEMBERS if n <= most), FEWEST_MEMBERS)
         shares = [1.0] if len(sets) == 1 else [0.5 / (len(sets) - 1)] * (len(sets) - 1) + [0.5]
@@ -141,19 +146,19 @@ class Evidence:
 
     @cached_property
     def _own_unit(self) -> Tensor:
-        """The labels' deviation. One label, or two equal ones, tell nothing of it; more are taken to be constant."""
+        """The labels' deviation. A few equal labels tell nothing of it; more are taken to be constant."""
         deviation, fallback = self.rows.deviation(), self.profile.unit.median()
-        return deviation if deviation > 0 else fallback * (1 if len(self.rows) <= 2 else 1e-9)
+        return deviation if deviation > 0 else fallback * (1 if self.discrete or len(self.rows) <= 5 else 1e-9)
 
-    def held_out(self) -> HeldOut:
-        """Each fold weighs the members anew: without row i, a member's weight is its own over its density for y_i."""
-        members = _joined(self.batches(held_out=True))
+    def held_out(self) -> Tensor:
+        """Leave-one-out residuals. Without row i, a member's weight is its own over its density for y_i."""
+        members = _joined(self._batches(held_out=True))
         residuals = members.alpha / members.precision
         freedom, scatter = members.freedom[:, None], members.scatter[:, None]
         rest = (scatter - members.alpha * residuals).clamp_min(1e-12 * scatter)
         log_density = _student(freedom, scatter) - _student(freedom - 1, rest) + members.precision.log() / 2
         weights = (members.log_weight[:, None] - log_density).softmax(0)
-        return HeldOut((weights * residuals).sum(0), members.log_weight.logsumexp(0).item())
+        return (weights * residuals).sum(0)
 
 
 def _joined(batches: list[Batch]) -> Batch:

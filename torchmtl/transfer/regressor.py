@@ -2,30 +2,30 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self
 
 import torch
 from torch import Tensor
 
-from torchmtl.data.arguments import resolve
+from torchmtl.data.arguments import column_name, resolve
+from torchmtl.data.features.time import find_time
 from torchmtl.data.rows import Observed, count_rows, take
 from torchmtl.data.schema import Schema
-from torchmtl.estimator import Estimator, NotFittedError
+from torchmtl.estimator import Estimator, NotFittedError, refuse_tracing
+from torchmtl.gp.warp import WarpChoice, check_labels, check_warp
+from torchmtl.kernels.inputs import dense_part, stack
 from torchmtl.multitask.fitted import Recipe
 from torchmtl.multitask.regressor import MultiTaskRegressor, recipe_of
-from torchmtl.risk.intervals import check_coverage
+from torchmtl.risk.intervals import check_coverage, check_levels
+from torchmtl.rows import Rows
 from torchmtl.solvers.choose import check_solver
 from torchmtl.training.loggers import as_logger
 from torchmtl.transfer.assessment import transfer_report
-from torchmtl.transfer.components import Scaling
-from torchmtl.transfer.domains import Sample, blaming, source_arguments, target_rows, thinned
-from torchmtl.transfer.evidence import Evidence
+from torchmtl.transfer.domains import blaming, points, source_arguments, target_rows, thinned
 from torchmtl.transfer.fitted import FittedTransfer
-from torchmtl.transfer.outliers import trust
 from torchmtl.transfer.sources import REFERENCE_ROWS, ForeignSource, OurSources, encode
-from torchmtl.transfer.target import Target
-from torchmtl.transfer.view import View
+from torchmtl.transfer.warped import Setting
+from torchmtl.validation.distribution import Distribution, interval
 from torchmtl.validation.groups import grouping
 
 if TYPE_CHECKING:
@@ -33,21 +33,22 @@ if TYPE_CHECKING:
 
 
 class Labelled(NamedTuple):
-    """The target's arguments, checked: its features, its usable rows, its groups, and the columns that were named."""
+    """The target's arguments, checked: its features, its usable rows, its groups, the columns named, and `time`."""
 
     X: Any
     seen: Observed
     grouping: dict[str, Any]
     named: list[str]
+    time: Any
 
 
 class TransferRegressor(Estimator[FittedTransfer]):
     """Learns a target from few labels and one or more sources, and ignores a source that does not help.
 
-    Each source is fitted by a `MultiTaskRegressor`, giving f(x). The target is y = w(x)·f(x) + b(x), averaged by
-    evidence over a fixed sample of smooth priors for w and b. Offset (w = 1), a source in other units or of the other
-    sign, and the target alone (w = 0) are all among them. With more than 40 labels, models tuned on the target itself
-    are stacked with that average.
+    The sources are the tasks of a `MultiTaskRegressor`, and each gives an f(x). On warped labels, the target is
+    w(x)·f(x) + b(x), averaged by evidence over a fixed sample of smooth priors for w and b. Offset (w = 1), a source in
+    other units or of the other sign, and the target alone (w = 0) are all among them. With several sources, so is the
+    target as one more task of their model. With over 40 labels, models tuned on the target are stacked with those.
 
     Args:
         source_model: A fitted model to use in place of source rows, through `fit_target`: a `MultiTaskRegressor`,
@@ -55,18 +56,28 @@ class TransferRegressor(Estimator[FittedTransfer]):
             (n,) or (n, sources). It is never changed.
         solver: For the sources; see `MultiTaskRegressor`.
         keep_columns: Use even the columns of the source's frame that look like row numbers or identifiers.
+        warp, keep_outliers: For the sources and the target; see `MultiTaskRegressor`.
 
     Example:
         >>> model = TransferRegressor().fit(X_source, y_source, X_target, y_target)
         >>> lower, upper = model.predict_interval(X_new)
     """
 
-    def __init__(self, source_model: Any = None, *, solver: str = "auto", keep_columns: bool = False) -> None:
+    def __init__(
+        self,
+        source_model: Any = None,
+        *,
+        solver: str = "auto",
+        keep_columns: bool = False,
+        warp: WarpChoice = "auto",
+        keep_outliers: bool = False,
+    ) -> None:
         super().__init__()
         if not (source_model is None or callable(source_model) or hasattr(source_model, "predict")):
             kind = type(source_model).__name__
             raise TypeError(f"source_model must be a fitted model or a function, got {kind}. Pass source rows to fit.")
         self.source_model, self.solver, self.keep_columns = source_model, check_solver(solver), keep_columns
+        self.warp, self.keep_outliers = check_warp(warp), keep_outliers
 
     @torch.inference_mode(False)
     @torch.no_grad()
@@ -79,6 +90,7 @@ class TransferRegressor(Estimator[FittedTransfer]):
         source: Any = None,
         X_unlabelled: Any = None,
         *,
+        time: str | int | Literal[False] | None = None,
         groups: Any = None,
         sample_weight: Any = None,
         source_sample_weight: Any = None,
@@ -95,7 +107,9 @@ class TransferRegressor(Estimator[FittedTransfer]):
             y_target: Shape (n,), with at least one label.
             source: A string or integer name for each source row, if there are several sources.
             X_unlabelled: Further target inputs. They only steady the scaling of the features.
-            groups: Of the target rows: the default for `report`. It does not change the fit.
+            time: The feature that is the rows' time, as in `MultiTaskRegressor.fit`.
+            groups: For target rows that come in batches or clusters, a value per row. The error bars and `report` are
+                then for new groups.
             sample_weight: Each target row's precision, relative to the others. Weight 2 is the same as repeating it.
             source_sample_weight: The same for the source rows.
             logger: A folder for TensorBoard events, or a Lightning logger. By default nothing is written.
@@ -103,18 +117,21 @@ class TransferRegressor(Estimator[FittedTransfer]):
         """
         if self.source_model is not None:
             raise ValueError("This TransferRegressor has a source_model, so it takes no source rows. Call fit_target.")
-        target = self._target(X_target, y_target, groups, sample_weight)  # before the costly part
+        time = column_name(X_source, time)
+        target = self._target(X_target, y_target, groups, sample_weight, time)  # before the costly part
         X_source, y_source, source, source_sample_weight = source_arguments(
             X_source,
             y_source,
             source,
             source_sample_weight,
             keep_all=self.keep_columns,
-            unwanted=[y_target, groups, sample_weight],
+            kept=[time],
+            unwanted=[y_target, None if isinstance(groups, str) and groups == time else groups, sample_weight],
         )
         logger = as_logger(logger)
         with blaming("source"):
-            sources = OurSources.fit(self._recipe(), X_source, y_source, source, source_sample_weight, logger, fabric)
+            options = {"time": time, "sample_weight": source_sample_weight, "logger": logger, "fabric": fabric}
+            sources = OurSources.fit(self._recipe(), X_source, y_source, source, **options)
         return self._fit_target(sources, target, X_unlabelled, logger)
 
     @torch.inference_mode(False)
@@ -125,12 +142,13 @@ class TransferRegressor(Estimator[FittedTransfer]):
         y: Any,
         X_unlabelled: Any = None,
         *,
+        time: str | int | Literal[False] | None = None,
         groups: Any = None,
         sample_weight: Any = None,
         logger: Any = None,
     ) -> Self:
         """Replace the target, and keep the fitted sources or `source_model`. The arguments are as in `fit`."""
-        target = self._target(X, y, groups, sample_weight)
+        target = self._target(X, y, groups, sample_weight, column_name(X, time))
         sources, given = self._fitted.sources if self.is_fitted else None, self.source_model
         if isinstance(given, MultiTaskRegressor):
             is_current = isinstance(sources, OurSources) and sources.models[0] is given.contents()
@@ -141,68 +159,73 @@ class TransferRegressor(Estimator[FittedTransfer]):
             raise NotFittedError("There is no source yet. Call fit first, or pass source_model= to the constructor.")
         return self._fit_target(sources, target, X_unlabelled, as_logger(logger))
 
-    def _target(self, X: Any, y: Any, groups: Any, weight: Any) -> Labelled:
+    def _target(self, X: Any, y: Any, groups: Any, weight: Any, time: Any) -> Labelled:
         with blaming("target"):
-            given = resolve(X, {"y": y, "groups": groups, "sample_weight": weight})
+            given = resolve(X, {"y": y, "groups": groups, "sample_weight": weight}, kept=[time])
         seen = target_rows(given.X, given.values["y"], given.values["sample_weight"], type(self).__name__)
-        return Labelled(given.X, seen, grouping(given, count_rows(X)), list(given.columns.values()))
+        with blaming("target"):
+            check_labels(self.warp, seen.y)
+            named = [name for name in given.columns.values() if name != time]
+            return Labelled(given.X, seen, grouping(given, count_rows(X)), named, time)
 
     def _fit_target(self, sources: OurSources | ForeignSource, given: Labelled, X_unlabelled: Any, logger: Any) -> Self:
-        X, seen, count = given.X, given.seen, count_rows(given.X)
+        X, seen, count, ids = given.X, given.seen, count_rows(given.X), given.grouping["ids"]
+        index = seen.index.to(self.device)
         with blaming("target"):
-            view = sources.view(X if len(seen.index) == count else take(X, seen.index))
-        rows, place = Sample(view.x, seen.y.to(self.device), seen.weight.to(self.device)).merged()
-        view = view[place.new_empty(len(rows)).scatter_(0, place, torch.arange(len(place), device=self.device))]
-        rows = replace(rows, weight=rows.weight / rows.weight.median())
-        profile = sources.profile(view, rows.y)
-        reference = profile.reference
+            view = sources.view(X if len(index) == count else take(X, seen.index))
+            rows = Rows.of_one_task(view.x, seen.y.to(self.device), seen.weight.to(self.device))
+            reference = sources.profile(view, rows.y, None).reference
+            if isinstance(sources, OurSources) and given.time is None:
+                time = sources.models[0].encoding.time
+            else:
+                every = points(stack(view.x, reference))
+                time = find_time(sources.schema, dense_part(every.x), every.task, given.time)
         if X_unlabelled is not None:
             with blaming("unlabelled"):
                 some = take(X_unlabelled, thinned(count_rows(X_unlabelled), REFERENCE_ROWS, torch.device("cpu")))
                 reference = encode(sources.schema, some, self.device)
-        scaling = Scaling.fit(rows, reference)
-        trusted = trust(Evidence(view, rows, profile, scaling))
-        target = Target.fit(view, replace(rows, weight=rows.weight * trusted), profile, scaling, logger)
-        state = {
-            "sources": sources.state,
-            "target": target.state(),
-            "index": seen.index.to(self.device),
-            "place": place,
-            "trust": trusted,
+        setting, groups = Setting(sources, reference, self.warp, time), None if ids is None else ids.to(index)[index]
+        fitted = FittedTransfer.learn(setting, view, rows, groups, self.keep_outliers)
+        kept = {
+            "index": index,
             "rows": count,
             "grouping": given.grouping,
             "named": given.named,
             "missing": seen.missing,
-            "calibration": None,
         }
+        fitted = fitted._replace(state=fitted.state | kept)
         if logger is not None:
-            risk = rows.mean((rows.y - target.mean(view)).square())
+            risk = rows.mean((rows.y - fitted.adapted.distribution(view).mean()).square())
             logger.log_metrics({"transfer/empirical_risk": risk.item()}, step=0)
             logger.finalize("success")
-        return self._store(state, FittedTransfer(sources, target, state))
+        return self._store(fitted.state, fitted)
 
     def forward(self, X: Any) -> Tensor:
-        return self._fitted.target.mean(self._view(X))
+        return self._distribution(X).mean()
 
     def predict(self, X: Any) -> Tensor:
-        """Predictions in the target's units, shape (n,), differentiable in a tensor `X`."""
+        """The mean of a new label, in the target's units, shape (n,), differentiable in a tensor `X`."""
         return self(X)
 
     def predict_std(self, X: Any) -> Tensor:
         """The standard deviation of a new label about its prediction, calibrated on held-out residuals."""
-        target = self._fitted.target
-        return target.calibration.std(target.variance(self._view(X)))
+        return self._distribution(X).std()
 
     def predict_interval(self, X: Any, coverage: float = 0.9) -> tuple[Tensor, Tensor]:
         """(lower, upper), which hold a new label with probability `coverage`. They widen away from the labels."""
-        return self._fitted.target.interval(coverage=check_coverage(coverage), view=self._view(X))
+        return interval(coverage=check_coverage(coverage), distribution=self._distribution(X))
+
+    def predict_quantiles(self, X: Any, levels: Any = (0.05, 0.5, 0.95)) -> Tensor:
+        """The values below which those shares of new labels lie, shape (n, len(levels))."""
+        levels = check_levels(levels)
+        return self._distribution(X).quantiles(levels)
 
     def report(self, groups: Any = None, *, feature: str | int | None = None, name: str = "target") -> Report:
         """The target's risk with and without the sources, a verdict on whether they helped, and their weights.
 
         Args:
-            groups: For rows that come in time order or in clusters: a value for each target row, or the name of a
-                feature. Whole groups are then held out.
+            groups: For rows that come in clusters: a value for each target row, or the name of a feature. Whole
+                groups are then held out for the headline, in place of later times or single rows.
             feature: The name or position of the feature to draw the curve along. By default, the strongest.
             name: What the report calls the target.
         """
@@ -215,8 +238,19 @@ class TransferRegressor(Estimator[FittedTransfer]):
 
     @property
     def outliers_(self) -> Tensor:
-        """The positions of the target rows whose labels were down-weighted as gross errors."""
+        """The positions of the target rows whose labels were set aside as gross errors."""
         return self._fitted.outliers
+
+    @property
+    def time_(self) -> str | None:
+        """The name of the feature that was taken as the time, if any was."""
+        return self._fitted.time_name
+
+    @property
+    def warp_(self) -> float | None:
+        """The Box-Cox power of the target's labels; None if they were left as they are."""
+        power = self._fitted.adapted.warped.warp.power
+        return None if power is None else float(power)
 
     @property
     def missing_labels_(self) -> int:
@@ -233,18 +267,20 @@ class TransferRegressor(Estimator[FittedTransfer]):
         """How each column is read and encoded."""
         return self._fitted.sources.schema
 
-    def _view(self, X: Any) -> View:
+    def _distribution(self, X: Any) -> Distribution:
         """A source of the user's is shown the columns that it saw in the fit."""
-        return self._fitted.sources.view(resolve(X, {}, unwanted=self._fitted_state["named"]).X)
+        refuse_tracing()
+        fitted = self._fitted
+        return fitted.adapted.distribution(fitted.sources.view(resolve(X, {}, unwanted=fitted.state["named"]).X))
 
     def get_extra_state(self) -> dict[str, Any] | None:
-        """With the calibration, so that a loaded model tunes nothing."""
-        return self._state and self._state | {"calibration": list(self._fitted.target.calibration)}
+        """With the calibration, so that a loaded model has nothing to work out."""
+        return self._state and self._fitted.saved()
 
     def _recipe(self) -> Recipe:
         if isinstance(self.source_model, MultiTaskRegressor):
             return recipe_of(self.source_model)
-        return Recipe(self.device, solver=self.solver, keep_columns=self.keep_columns)
+        return Recipe(self.device, {}, self.solver, self.keep_columns, self.warp, self.keep_outliers)
 
     def _build(self, state: dict[str, Any]) -> FittedTransfer:
         saved = state["sources"]
@@ -252,4 +288,4 @@ class TransferRegressor(Estimator[FittedTransfer]):
         sources = (
             OurSources.restore(self._recipe(), saved) if ours else ForeignSource(self.source_model, saved, self.device)
         )
-        return FittedTransfer(sources, Target.from_state(state["target"], sources.profile, state["calibration"]), state)
+        return FittedTransfer.restore(sources, self.warp, state)

@@ -10,28 +10,24 @@ import torch
 from torch import Tensor, nn
 
 from torchmtl.data.arrays import as_float64
-from torchmtl.data.labels import Labels
-from torchmtl.data.rows import count_rows, observed, take
-from torchmtl.data.schema import Columns, Schema
+from torchmtl.data.schema import Schema
 from torchmtl.estimator import Estimator, frozen, snapshot
+from torchmtl.gp.warp import Warp
 from torchmtl.kernels.blend import BlendKernel
 from torchmtl.kernels.covariance import Covariance, TaskMatrix, Term
 from torchmtl.kernels.inputs import Inputs, as_inputs, dense_part, inputs_from_state, inputs_state
 from torchmtl.multitask.fitted import Fitted, Recipe
 from torchmtl.solvers.dense import DensePosterior
 from torchmtl.solvers.posterior import Problem
-from torchmtl.training.loggers import source_logger
-from torchmtl.transfer.domains import SOLE_SOURCE, Sample, points, thinned
+from torchmtl.transfer.domains import SOLE_SOURCE, points, thinned
 from torchmtl.transfer.view import Profile, View
 
-MOST_APART = 12  # more sources than this are fitted as one multi-task model
-FEWEST_APART = 20  # and so are all sources if one has fewer rows than this
 WEAK_SIGNAL = 0.15  # as a share of the variance of a source's labels
 REFERENCE_ROWS = 200  # of the sources' inputs, which steady the scaling of a small target's features
 
 
 class OurSources:
-    """Sources fitted as `MultiTaskRegressor` fits: one model for each, or one for all."""
+    """Sources as the tasks of a `MultiTaskRegressor` fit. A file of format 3 or less may have a fit for each."""
 
     def __init__(self, state: dict[str, Any], models: list[Fitted]) -> None:
         self.state, self.models, self.schema = state, models, Schema.from_state(state["schema"])
@@ -43,52 +39,48 @@ class OurSources:
         return cls(state, [Fitted.restore(recipe, part) for part in state["models"]])
 
     @classmethod
-    def fit(cls, recipe: Recipe, X: Any, y: Any, source: Any, weight: Any, logger: Any, fabric: Any) -> OurSources:
-        count, source = count_rows(X), SOLE_SOURCE if source is None else source
-        schema, labels = Schema.infer(X, keep_all=recipe.keep_columns), Labels.infer(source)
-        rows = observed(y, weight, count)
-        index = rows.index.cpu()
-        ids = labels.encode(source, count).cpu()[index]
-        present, sizes = ids.unique(return_counts=True)
-        apart = len(present) <= MOST_APART and sizes.min() >= FEWEST_APART
-        parts = [(ids == at).nonzero()[:, 0] for at in present] if apart else [torch.arange(len(ids), device="cpu")]
-        models = [
-            Fitted.learn(
-                recipe,
-                take(X, index[part]),
-                rows.y[part],
-                ids[part],
-                sample_weight=rows.weight[part],
-                logger=logger if len(parts) == 1 else source_logger(logger, position),
-                fabric=fabric,
-            )
-            for position, part in enumerate(parts)
-        ]
-        reference = encode(schema, take(X, index[thinned(len(index), REFERENCE_ROWS, index.device)]), recipe.device)
-        return cls._of(models, schema, [labels.names[at] for at in present], reference)
+    def fit(cls, recipe: Recipe, X: Any, y: Any, source: Any, **options: Any) -> OurSources:
+        """`options` are those of `Fitted.learn`."""
+        return cls.adopt(Fitted.learn(recipe, X, y, SOLE_SOURCE if source is None else source, **options), named=True)
 
     @classmethod
-    def adopt(cls, model: Fitted) -> OurSources:
+    def adopt(cls, model: Fitted, *, named: bool = False) -> OurSources:
         names = [model.labels.names[at] for at in _present(model).tolist()]
-        reference = model.columns[thinned(len(model.columns), REFERENCE_ROWS, model.recipe.device)]
-        return cls._of([model], model.schema, [SOLE_SOURCE] if names == [0] else names, reference)
-
-    @classmethod
-    def _of(cls, models: list[Fitted], schema: Schema, names: Any, x: Inputs) -> OurSources:
         state = {
-            "models": [model.state for model in models],
-            "schema": schema.state(),
-            "names": names,
-            "labels": [_label_summary(model) for model in models],
-            "reference": inputs_state(x),
+            "models": [model.state],
+            "schema": model.schema.state(),
+            "names": [SOLE_SOURCE] if names == [0] and not named else names,
+            "labels": [_label_summary(model, None)],
+            "reference": inputs_state(model.columns[thinned(len(model.columns), REFERENCE_ROWS, model.recipe.device)]),
         }
-        return cls(state, models)
+        return cls(state, [model])
+
+    def saved(self) -> dict[str, Any]:
+        """`state` with the models' calibrations."""
+        return self.state | {"models": [model.saved() for model in self.models]}
+
+    @property
+    def joint(self) -> Fitted | None:
+        """The one model of all the sources."""
+        return self.models[0] if len(self.models) == 1 else None
+
+    @property
+    def power(self) -> float | None:
+        power = self.models[0].solution.tuned.warp.power
+        return None if power is None else float(power)
+
+    def labels(self, target: View) -> Tensor:
+        return torch.cat([model.solution.rows.y for model in self.models])
 
     def names(self, count: int) -> list[str | int]:
         return self.state["names"]
 
-    def profile(self, target: View, y: Tensor) -> Profile:
-        return self._profile
+    def profile(self, target: View, y: Tensor, warp: Warp | None) -> Profile:
+        """With the sources' labels under that warp."""
+        if warp is None:
+            return self._profile
+        level, unit, noise = torch.cat([_label_summary(model, warp) for model in self.models], 1)
+        return self._profile._replace(level=level, unit=unit, noise=noise)
 
     @cached_property
     def _profile(self) -> Profile:
@@ -103,22 +95,28 @@ class OurSources:
 
     def view(self, X: Any) -> View:
         x = encode(self.schema, X, self.models[0].recipe.device)
-        return self.view_encoded(x) if self.share_schema else self._view(x, [m.inputs(X) for m in self.models])
+        return self.view_encoded(x) if self.share_schema else self._view(x, [m.read(X) for m in self.models])
 
     def view_encoded(self, x: Inputs) -> View:
         """The same from encoded rows, if all models encode them alike: see `share_schema`."""
-        return self._view(x, [model.scaled(Columns.of(x)) for model in self.models])
+        return self._view(x, [x] * len(self.models))
 
-    def _view(self, x: Inputs, scaled: list[Inputs]) -> View:
+    def _view(self, x: Inputs, raws: list[Inputs]) -> View:
+        scaled = [model.encoding(raw) for model, raw in zip(self.models, raws, strict=True)]
         predictions = [
-            model.solution.mean(points(inputs, task))
+            model.solution.predictive(points(inputs, task)).mean()
             for model, inputs, tasks in zip(self.models, scaled, self._tasks, strict=True)
             for task in tasks
         ]
         scaled = scaled if self._profile.kernels else []
         doubts = [rough.variance(points(part)) for rough, part in zip(self._sketches, scaled, strict=False)]
         doubt = torch.stack(doubts, 1).clamp_min(1e-12).sqrt() if doubts else predictions[0].new_zeros(len(x), 0)
-        return View(x, torch.stack(predictions, 1), [dense_part(part) for part in scaled], doubt)
+        return View(
+            x,
+            torch.stack(predictions, 1),
+            [dense_part(part)[:, : m.encoding.layout.linear] for m, part in zip(self.models, scaled, strict=False)],
+            doubt,
+        )
 
     @cached_property
     @torch.inference_mode(False)
@@ -141,6 +139,8 @@ class OurSources:
 
 class ForeignSource:
     """Any other fitted model: a torch module, an object with `predict`, or a function. Each output is a source."""
+
+    joint = power = None
 
     def __init__(self, model: Any, state: dict[str, Any], device: torch.device) -> None:
         self.state, self.schema, self.device = state, Schema.from_state(state["schema"]), device
@@ -180,31 +180,41 @@ class ForeignSource:
             )
         return x
 
+    def saved(self) -> dict[str, Any]:
+        return self.state
+
+    def labels(self, target: View) -> Tensor:
+        """The source's rows are unknown, so its predictions at the target stand in for its labels."""
+        return target.predictions.flatten()
+
     def names(self, count: int) -> list[str | int]:
         return [SOLE_SOURCE] if count == 1 else list(range(count))
 
-    def profile(self, target: View, y: Tensor) -> Profile:
-        """The source's rows are unknown, so its predictions at the target stand in for its labels."""
+    def profile(self, target: View, y: Tensor, warp: Warp | None) -> Profile:
         predictions = target.predictions
         spread, gap = (predictions - predictions[0]).std(0, correction=0), (predictions - y[:, None]).abs().mean(0)
         unit = torch.where(spread > 0, spread, torch.where(gap > 0, gap, 1))
         return Profile(predictions.mean(0), unit, torch.full_like(unit, 0.1), [], target.x[:0])
 
 
-def _label_summary(model: Fitted) -> Tensor:
+def _label_summary(model: Fitted, warp: Warp | None) -> Tensor:
     """`Profile.level`, `unit` and `noise` for each task that has rows, shape (3, tasks)."""
-    solution = model.solution
-    sample, columns = solution.sample, []
-    noise = (solution.noise * solution.tuned.scale.square())[sample.points.task]
-    if "mean" not in solution.posterior.exact:  # local models explain most noise as detail that no target shares
-        noise = solution.leave_one_out().residual.square()
-    for task in _present(model).tolist():
-        mine = sample.points.task == task
-        rows = Sample(sample.y[mine], sample.y[mine], (sample.weight * solution.trust)[mine])
-        variance = rows.mean(noise[mine])
-        unit = torch.maximum(rows.deviation(), variance.sqrt()).clamp_min(1e-100)
-        columns.append(torch.stack([rows.mean(rows.y), unit, variance / unit**2]))
-    return torch.stack(columns, 1)
+    solution, rows = model.solution, model.solution.rows
+    present, task = rows.task.unique(return_inverse=True)
+
+    def means(values: Tensor) -> Tensor:
+        return rows.task_means(values, len(model.labels))[present]
+
+    def variances(values: Tensor) -> Tensor:
+        return means((values - means(values)[task]).square())
+
+    exact = "mean" in solution.posterior.exact  # local models explain most noise as detail that no target shares
+    noise = means(solution.noise(rows.points) if exact else solution.left_out.residual.square())
+    y, first = rows.y if warp is None else warp.bend(rows.y, 0 * rows.task), 0 * rows.task
+    slope = solution.tuned.warp.log_slope(rows.y, rows.task) - (0 if warp is None else warp.log_slope(rows.y, first))
+    latent = variances(solution.posterior.problem.y).maximum(noise)
+    unit = variances(y).maximum(noise / means(2 * slope).exp()).sqrt().clamp_min(1e-100)
+    return torch.stack([means(y), unit, noise / latent])
 
 
 def _takes_tensors(model: Any) -> bool:
@@ -221,7 +231,7 @@ def _same(a: Any, b: Any) -> bool:
 
 
 def _present(model: Fitted) -> Tensor:
-    return model.solution.sample.points.task.unique()
+    return model.solution.rows.task.unique()
 
 
 def encode(schema: Schema, X: Any, device: torch.device) -> Inputs:

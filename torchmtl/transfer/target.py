@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -10,16 +9,19 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from torchmtl.data.features.time import can_be_time
+from torchmtl.gp.predictive import Predictive
 from torchmtl.kernels.inputs import SparseRows
 from torchmtl.multitask.fitted import Fitted, Recipe
-from torchmtl.risk.intervals import reliance, std_multiplier
+from torchmtl.multitask.held_out import at_own_rows
 from torchmtl.transfer.average import Average, Mean, Spread
-from torchmtl.transfer.components import Scaling
-from torchmtl.transfer.domains import Sample, points
-from torchmtl.transfer.evidence import MOST_LABELS, Evidence, HeldOut
-from torchmtl.transfer.view import Profile, View
+from torchmtl.transfer.domains import points
+from torchmtl.transfer.evidence import MOST_LABELS, Evidence
+from torchmtl.transfer.view import View
 from torchmtl.validation.calibration import Calibration
+from torchmtl.validation.holdout import Split
 
+FOLDS = 5
 FEW_LABELS = 40  # with more, length-scales are tuned on the target too
 _BLOCK_ENTRIES = 2**16  # pairs of a label and a query, each of which takes a number per component
 
@@ -33,32 +35,33 @@ class Target:
     3. A `MultiTaskRegressor` of the target alone.
 
     Attributes:
-        view, rows: The distinct labelled rows.
+        evidence: Of the labelled rows, or of some if they are many.
         tuned: The two regressors, or none if the labels are few.
         shares: The weight of each model. That of the first is 0 if it could not be given all rows.
+        groups: Of the rows, if they come in groups.
     """
 
-    view: View
-    rows: Sample
     evidence: Evidence
     average: Average
     tuned: list[Fitted]
     shares: Tensor
-    saved_calibration: list[Any] | None = None
+    groups: Tensor | None
+    saved_calibration: Calibration | None = None
 
     @classmethod
-    def fit(cls, view: View, rows: Sample, profile: Profile, scaling: Scaling, logger: Any = None) -> Target:
-        evidence = Evidence(view, rows, profile, scaling).thinned()
-        target = cls(view, rows, evidence, Average.fit(evidence), [], rows.y.new_ones(1))
+    def fit(cls, evidence: Evidence, time: int | None, groups: Tensor | None) -> Target:
+        view, rows = evidence.view, evidence.rows
+        target = cls(evidence.thinned, Average.fit(evidence.thinned), [], rows.y.new_ones(1), groups)
         if len(rows) <= FEW_LABELS:
             return target
-        X, labels = target._features(view), (rows.y - target._average(view).borrowed, rows.y)
-        tuned = [
-            Fitted.learn(Recipe(y.device), X, y, sample_weight=rows.weight, logger=log)
-            for y, log in zip(labels, (logger, None), strict=True)
-        ]
-        left, alone = (model.solution.leave_one_out().residual for model in tuned)
-        share = (rows.mean(alone * (alone - left)) / rows.mean((alone - left).square())).nan_to_num(1.0).clamp(0, 1)
+        X, recipe = target._features(view), Recipe(rows.y.device, warp=False, keep_outliers=True)
+        timed = time is not None and isinstance(X, Tensor) and can_be_time(X[:, time])
+        options: dict[str, Any] = {"time": time if timed else False, "groups": groups, "sample_weight": rows.weight}
+        tuned = [Fitted.learn(recipe, X, rows.y, **options)] * 2
+        if not evidence.alone:
+            tuned[0] = Fitted.learn(recipe, X, rows.y - target._average(view).borrowed, **options)
+        left, alone = (_left_out(model)[0] for model in tuned)
+        share = (rows.mean(alone * (alone - left)) / rows.mean((alone - left).square())).nan_to_num(0.0).clamp(0, 1)
         # Tuning flatters those residuals, so they cannot be compared with the average's. Its share is set instead,
         # starting from 1 so that one more label makes no jump.
         few = FEW_LABELS / len(rows)
@@ -70,38 +73,59 @@ class Target:
         average = self._average(view)
         if not self.tuned:
             return average.total
-        left, alone = (model.solution.mean(points(model.inputs(self._features(view)))) for model in self.tuned)
+        left, alone = (predictive.mean() for predictive in self._tuned_at(view))
         return self.shares @ torch.stack([average.total, average.borrowed + left, alone])
 
     def variance(self, view: View) -> Tensor:
         """Of a new label under the model, before calibration."""
-        parts = [m.solution.variance(points(m.inputs(self._features(view)))) for m in self.tuned]
+        parts = [predictive.std().square() for predictive in self._tuned_at(view)]
         if self.shares[0] > 0:
             parts.insert(0, torch.cat([self._spread.variance(view[rows]) for rows in self._blocks(view)]))
         return self.shares[-len(parts) :] @ torch.stack(parts)
 
     @cached_property
+    def noise(self) -> Tensor:
+        """The variance of a usual label about the function."""
+        tuned = [m.solution.noise(m.rows.points).median() * m.solution.tuned.warp.scale[0] ** 2 for m in self.tuned]
+        return self.shares @ torch.stack([self.average.covariances[:, -1].sum(), *tuned])
+
+    @cached_property
+    @torch.inference_mode(False)
+    @torch.no_grad()
+    def left_out(self) -> Tensor:
+        """Each label's held-out residual and its variance, shape (2, rows)."""
+        parts = [_left_out(model) for model in self.tuned]
+        if self.shares[0] > 0:
+            parts.insert(0, self._average_left_out())
+        return torch.tensordot(self.shares[-len(parts) :], torch.stack(parts), 1)
+
+    @cached_property
     @torch.inference_mode(False)
     @torch.no_grad()
     def calibration(self) -> Calibration:
-        """From each label's held-out residual. Unless it was saved, it is computed on first use."""
+        """Unless it was saved, it is computed on first use."""
         if self.saved_calibration is not None:
-            return Calibration(*self.saved_calibration)
-        parts = [_leave_one_out(model) for model in self.tuned]
-        if self.shares[0] > 0:
-            parts.insert(0, torch.stack([self.held_out_members.residual, self._spread.held_out_variance()]))
-        residual, variance = torch.tensordot(self.shares[-len(parts) :], torch.stack(parts), 1)
+            return self.saved_calibration
+        residual, variance = self.left_out
         scores = (residual / variance.sqrt())[: len(residual) * (len(residual) > 1)]
-        # A few small residuals are more often luck than proof, so they may widen the model's error bars but no more.
-        size = std_multiplier(scores)
-        return Calibration.of(scores / min(size, 1) ** (1 - reliance(len(scores))) if size else torch.ones_like(scores))
+        usual = float((variance.median() - self.noise).clamp_min(0)) * (len(residual) > FEW_LABELS)
+        return Calibration.of(scores, torch.zeros_like(scores, dtype=torch.long), 1, usual)
 
-    def interval(self, view: View, coverage: float) -> tuple[Tensor, Tensor]:
-        return self.calibration.interval(self.mean(view), self.variance(view), coverage)
+    def _average_left_out(self) -> Tensor:
+        evidence = self.evidence
+        if self.groups is None or (self.groups == self.groups[0]).all():
+            return torch.stack([evidence.held_out(), self._spread.held_out_variance()])
+        result = evidence.rows.y.repeat(2, 1)
+        for train, test in Split.by_group(evidence.rows, self.groups, folds=FOLDS).folds(evidence.rows.task):
+            rest, view = evidence[train.nonzero()[:, 0]], evidence.view[test.nonzero()[:, 0]]
+            average = Average.fit(rest)
+            result[0, test] -= average.mean(rest, view).total
+            result[1, test] = Spread.of(average, rest).variance(view)
+        return result
 
-    @cached_property
-    def held_out_members(self) -> HeldOut:
-        return self.evidence.held_out()
+    def _tuned_at(self, view: View) -> list[Predictive]:
+        raws = [model.read(self._features(view)) for model in self.tuned]
+        return [model.predictive(raw, points(raw).task) for model, raw in zip(self.tuned, raws, strict=True)]
 
     @cached_property
     def _spread(self) -> Spread:
@@ -137,28 +161,24 @@ class Target:
         assert isinstance(scaled, SparseRows)
         return hstack([csr_array(scaled.dense.cpu().numpy()), scaled.sparse], format="csr")
 
-    def state(self) -> dict[str, Any]:
+    def state(self, *, calibrated: bool) -> dict[str, Any]:
         return {
-            "view": self.view.state(),
-            "y": self.rows.y,
-            "weight": self.rows.weight,
-            "scaling": vars(self.evidence.scaling),
             "average": vars(self.average),
-            "tuned": [model.state for model in self.tuned],
+            "tuned": [model.saved() if calibrated else model.state for model in self.tuned],
             "shares": self.shares,
+            "groups": self.groups,
+            "calibration": self.calibration.state() if calibrated else None,
         }
 
     @classmethod
-    def from_state(cls, state: dict[str, Any], profile: Callable[[View, Tensor], Profile], calibration: Any) -> Target:
-        view, y = View.from_state(state["view"]), state["y"]
-        rows = Sample(view.x, y, state["weight"])
-        evidence = Evidence(view, rows, profile(view, y), Scaling(**state["scaling"])).thinned()
-        tuned = [Fitted.restore(Recipe(y.device), part) for part in state["tuned"]]
-        return cls(view, rows, evidence, Average(**state["average"]), tuned, state["shares"], calibration)
+    def from_state(cls, state: dict[str, Any], evidence: Evidence) -> Target:
+        tuned = [Fitted.restore(Recipe(evidence.rows.y.device), part) for part in state["tuned"]]
+        calibration = state["calibration"] and Calibration(**state["calibration"])
+        return cls(evidence.thinned, Average(**state["average"]), tuned, state["shares"], state["groups"], calibration)
 
 
-def _leave_one_out(model: Fitted) -> Tensor:
-    """Residuals and their variances. The residuals are widened as far as the model's own tuning flattered them."""
-    residual, variance = model.solution.leave_one_out()
-    widening = model.calibration.scores.abs().mean() / (residual.abs() / variance.sqrt()).mean()
-    return torch.stack([residual * widening.nan_to_num(1.0), variance])
+def _left_out(model: Fitted) -> Tensor:
+    """Residuals, widened as far as the model's own tuning flattered them, and their calibrated variances."""
+    solution, every = model.solution, torch.ones_like(model.rows.y, dtype=torch.bool)
+    predictive = at_own_rows(model, solution, solution.left_out, every)
+    return torch.stack([(model.rows.y - predictive.mean()) * solution.tuned.widening[0], predictive.std().square()])

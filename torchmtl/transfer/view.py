@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from torch import Tensor
 
+from torchmtl.gp.warp import Warp
 from torchmtl.kernels.blend import BlendKernel
 from torchmtl.kernels.inputs import Inputs, inputs_from_state, inputs_state
+
+_NEAR_ZERO = 1e-6  # of a typical label
 
 
 @dataclass(frozen=True)
@@ -32,6 +35,12 @@ class View:
 
     def __getitem__(self, index: Tensor | slice) -> View:
         return View(self.x[index], self.predictions[index], [part[index] for part in self.scaled], self.doubt[index])
+
+    def bent(self, warp: Warp) -> View:
+        """With the predictions on the scale of a warp of one task, which takes none below 0."""
+        assert warp.unit is not None
+        predictions = self.predictions.maximum(_NEAR_ZERO * warp.unit)
+        return replace(self, predictions=warp.bend(predictions, self.predictions.new_zeros(1).long()))
 
     def state(self) -> dict[str, Any]:
         return {**vars(self), "x": inputs_state(self.x)}

@@ -1,33 +1,82 @@
-"""Error bars for both regressors: the model's standard deviation of a new label, scaled to fit held-out labels."""
+"""Error bars for both regressors: how far labels really lie from the model's mean, in its own standard deviations."""
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
+import torch
+from scipy.special import stdtrit
 from torch import Tensor
 
-from torchmtl.risk.intervals import interval_multiplier, std_multiplier
+MODEL_LABELS = 4.0  # the model's own variance counts as this many held-out labels
+TASK_LABELS = 16.0  # and what all tasks show, as this many of one task's
+SHAPE_LABELS = 100.0  # a normal shape counts as this many
+FAR_FREEDOM = 10.0  # however many labels there are, the variance far from them is known no better than from so many
+_NODES = (-4.5, 4.5, 73)  # of the standard normal, at which a shape is kept
 
 
-class Calibration(NamedTuple):
-    """It is part of a saved model.
+def normal_nodes(like: Tensor) -> tuple[Tensor, Tensor]:
+    """Points and weights, for means over a standard normal variable."""
+    nodes = torch.linspace(*_NODES, dtype=like.dtype, device=like.device)
+    return nodes, (nodes.square() / -2).softmax(0)
+
+
+@dataclass(frozen=True)
+class Calibration:
+    """It is part of a saved model. A *score* is a held-out residual over its standard deviation under the model.
 
     Attributes:
-        scores: For each independent label, its held-out residual over its standard deviation under the model.
-        spread: Their root mean square, with gross errors cut down to an ordinary size, since one would swamp it.
+        spread: For each task, the factor on the model's standard deviation.
+        freedom: For each task, the Student-t degrees of freedom that say how well the variance is known.
+        shape: The scores' quantiles over their root mean square, at the levels of `normal_nodes`.
+        usual: The median variance of the function at a held-out row. The `shape` was measured on such rows.
+        departure: For each task, the variance to add for the chance that it is unlike the others.
+        lift: Under a warp, the factor on the gap from the unwarped latent mean to the mean that makes sums right.
     """
 
-    scores: Tensor
-    spread: float
+    spread: Tensor
+    freedom: Tensor
+    shape: Tensor
+    usual: float
+    departure: Tensor
+    lift: float = 1.0
 
     @classmethod
-    def of(cls, scores: Tensor, trust: Tensor | None = None) -> Calibration:
-        """`trust` is each label's weight in the fit, which is below 1 for a gross error."""
-        return cls(scores, std_multiplier(scores if trust is None else scores * trust.sqrt()))
+    def of(cls, scores: Tensor, task: Tensor, tasks: int, usual: float, widening: Tensor | float = 1.0) -> Calibration:
+        """From the scores of independent labels, which tuning has made too small by the factor `widening`."""
+        count, squares = len(scores), scores.square()
+        common = (MODEL_LABELS + squares.sum()) / (MODEL_LABELS + count)
+        counts, sums = (scores.new_zeros(tasks).index_add(0, task, part) for part in (torch.ones_like(scores), squares))
+        spread = ((TASK_LABELS * common + sums) / (TASK_LABELS + counts)).sqrt() * widening
+        freedom = 1 / (1 / (TASK_LABELS + counts) + 1 / (MODEL_LABELS + count) + 1 / FAR_FREEDOM)
+        return cls(spread, freedom, _shape(scores / common.sqrt()), usual, 0 * spread)
 
-    def std(self, variance: Tensor) -> Tensor:
-        return self.spread * variance.sqrt()
+    def quantiles(self, levels: Tensor, task: Tensor, likeness: Tensor) -> Tensor:
+        """Of the scores over `spread`, shape (len(task), len(levels)).
 
-    def interval(self, mean: Tensor, variance: Tensor, coverage: float) -> tuple[Tensor, Tensor]:
-        reach = interval_multiplier(self.scores, coverage, spread=self.spread) * variance.sqrt()
-        return mean - reach, mean + reach
+        They have the measured shape as far as a row's `likeness` to the held-out ones goes, and else a Student-t one.
+        """
+        nodes, normal = normal_nodes(levels)[0], torch.special.ndtri(levels)
+        measured = normal + _interpolated(self.shape - nodes, (normal - nodes[0]) / (nodes[1] - nodes[0]))
+        freedom, which = self.freedom[task].unique(return_inverse=True)
+        student = torch.from_numpy(stdtrit(freedom.cpu().numpy()[:, None], levels.cpu().numpy())).to(levels)
+        return student[which].lerp(measured, likeness[:, None])
+
+    def state(self) -> dict[str, Any]:
+        return dict(vars(self))
+
+
+def _shape(scores: Tensor) -> Tensor:
+    """Past the extreme scores, it runs parallel to the normal's quantiles."""
+    nodes, count = normal_nodes(scores)[0], len(scores)
+    if not count:
+        return nodes
+    rank = (torch.special.ndtr(nodes) * (count + 1)).clamp(1, count)
+    departure = _interpolated(scores.sort().values, rank - 1) - torch.special.ndtri(rank / (count + 1))
+    return nodes + departure * count / (count + SHAPE_LABELS)
+
+
+def _interpolated(values: Tensor, position: Tensor) -> Tensor:
+    position = position.clamp(0, len(values) - 1)
+    return values[position.floor().long()].lerp(values[position.ceil().long()], position.frac())

@@ -1,46 +1,118 @@
-"""Residuals of rows that the model did not see: one at a time, or in whole groups."""
+"""Holding rows out as a model will be used: by row, by group, as a newcomer, or by time."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import NamedTuple, TypeAlias
 
 import torch
 from torch import Tensor
 
-from torchmtl.solvers.choose import solve
+from torchmtl.rows import Rows
 from torchmtl.solvers.dense import DensePosterior
 from torchmtl.solvers.linalg import inverse
 from torchmtl.solvers.merge import MergedPosterior
 from torchmtl.solvers.posterior import LeaveOneOut, Problem
 
 FOLDS = 3
-DENSE_ROWS = 3000  # up to here each group is held out alone; beyond, a third of the groups at a time
+DENSE_ROWS = 3000  # up to here each group is held out alone; beyond, a fold of the groups at a time
+FIRST_LABELS = 2  # that a newcomer has
+_PAST = 2 / 3  # the share of the rows that come before the first stretch to be predicted
 
 
-class Scaled(NamedTuple):
-    """A problem over all rows, and for each row what one unit of its label is in the user's units."""
+@dataclass(frozen=True)
+class Split:
+    """How rows are held out.
 
-    problem: Problem
-    unit: Tensor
+    Attributes:
+        use: "rows", "inputs", "groups", "newcomer" or "future".
+        ids: Rows with the same id are not independent, and leave together.
+        fold: Of each row, or -1 if it always stays. Hyperparameters are tuned without the fold.
+        whole: Whether the whole fold is missing from a row's prediction, and not only the rows of its id.
+    """
+
+    use: str
+    ids: Tensor
+    fold: Tensor
+    whole: bool
+
+    @classmethod
+    def by_row(cls, rows: Rows, folds: int = FOLDS) -> Split:
+        ids = rows.label_ids.unique(return_inverse=True)[1]
+        return cls("rows", ids, _dealt(ids, rows.task, folds), whole=False)
+
+    @classmethod
+    def by_group(cls, rows: Rows, groups: Tensor, use: str = "groups", folds: int = FOLDS) -> Split:
+        names, ids = groups.to(rows.task).unique(return_inverse=True)
+        if len(names) < 2:
+            raise ValueError("groups has the same value on every labelled row. At least two groups are needed.")
+        return cls(use, ids, _dealt(ids, rows.task, folds), whole=len(ids) > DENSE_ROWS)
+
+    @classmethod
+    def by_newcomer(cls, rows: Rows, time: Tensor | None) -> Split | None:
+        """Each task in turn keeps only its first labels. None unless a few tasks have more."""
+        order = _shuffled(len(rows), rows.task) if time is None else time.argsort(stable=True)
+        order = order[rows.task[order].argsort(stable=True)]
+        task = rows.task[order]
+        later = (torch.arange(len(task), device=task.device) - torch.searchsorted(task, task) >= FIRST_LABELS)[
+            order.argsort()
+        ]
+        names, ids = rows.task[later].unique(return_inverse=True)
+        if len(names) < FOLDS:
+            return None
+        fold = torch.full_like(task, -1).masked_scatter(later, _dealt(ids, 0 * ids, FOLDS))
+        return cls("newcomer", rows.task, fold, whole=True)
+
+    @classmethod
+    def by_time(cls, rows: Rows, time: Tensor) -> Split | None:
+        """The last rows in a few stretches, each predicted from all before it. None if no task has a past there."""
+        known = time[~time.isnan()].sort().values
+        shares = _PAST + (1 - _PAST) * torch.arange(FOLDS, device=time.device) / FOLDS
+        starts = known[(shares * len(known)).long()].unique() if len(known) else known
+        if len(starts) and (late := ~torch.isin(rows.task, rows.task[~(time >= starts[-1])])).any():
+            middle = time[late].sort().values[late.sum() // 2]  # so that tasks which have just begun have a past
+            starts = torch.cat([starts, middle[None]]).unique()
+        fold = torch.bucketize(time.nan_to_num(-torch.inf).contiguous(), starts[starts > known[:1]], right=True) - 1
+        split = cls("future", rows.task * (FOLDS + 2) + fold + 1, fold, whole=True)
+        return split if any(split.folds(rows.task)) else None
+
+    def folds(self, task: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
+        """Masks of the rows to learn from and of those to predict, which are never none."""
+        for fold in range(int(self.fold.max()), -1, -1):
+            train, test = self.fold != fold, self.fold == fold
+            if self.use == "future":
+                train = self.fold < fold
+                test &= torch.isin(task, task[train])
+            if test.any():
+                yield train, test
+
+    def description(self) -> str:
+        """What is held out, to follow "from holding out"."""
+        unit, count = self.use.removesuffix("s"), int(self.ids.max()) + 1
+        what = f"one {unit} at a time" if not self.whole or count <= FOLDS else f"a share of the {unit}s at a time"
+        return {
+            "rows": what,
+            "groups": f"{what} (there are {count:,})",
+            "inputs": f"{what} (from all tasks at once)",
+            "newcomer": f"all but the first {FIRST_LABELS} labels of a task",
+            "future": "the last third of the rows in time, in stretches each predicted from the rows before it",
+        }[self.use]
 
 
-Learner: TypeAlias = Callable[[Tensor], Scaled]  # from the positions of the rows that it may tune on
+def _dealt(ids: Tensor, task: Tensor, folds: int) -> Tensor:
+    """Deal each task's ids to the folds, in a pseudo-random order that is always the same."""
+    order = _shuffled(int(ids.max()) + 1, ids)
+    order = order[torch.zeros_like(order).scatter_reduce(0, ids, task, "amax")[order].argsort(stable=True)]
+    return (order.argsort() % folds)[ids]
 
 
-def independent_labels(posterior: MergedPosterior) -> Tensor:
-    """An id per row, shared only by copies: rows of one input and task, if all of those have the same label."""
-    groups, y = posterior.groups, posterior.problem.y
-    first = groups.first[groups.of_row]
-    differ = groups.sum((y != y[first]).to(y))[groups.of_row] > 0
-    return torch.where(differ, torch.arange(len(y), device=y.device), first)
+def _shuffled(count: int, like: Tensor) -> Tensor:
+    return torch.randperm(count, device="cpu", generator=torch.Generator().manual_seed(0)).to(like)
 
 
-def leave_one_out(posterior: MergedPosterior) -> LeaveOneOut:
-    """Leave-one-out in which the copies of a row leave with it. The variance is the function's, without noise."""
-    ids, group = independent_labels(posterior), posterior.groups.of_row
-    copies = ids.bincount()[ids] > 1
+def leave_one_out(posterior: MergedPosterior, ids: Tensor) -> LeaveOneOut:
+    """The copies of a row, by `Rows.label_ids`, leave with it. The variance is the function's, without noise."""
+    copies, group = ids.bincount()[ids] > 1, posterior.groups.of_row
     residual, variance = posterior.leave_one_out()
     variance = variance - posterior.problem.noise
     if copies.any():
@@ -50,64 +122,12 @@ def leave_one_out(posterior: MergedPosterior) -> LeaveOneOut:
     return LeaveOneOut(residual, variance.clamp_min(0))
 
 
-@dataclass(frozen=True)
-class Plan:
-    """How rows are held out.
-
-    Attributes:
-        ids: Rows with the same id are held out together.
-        grouped: Whether `ids` are more than copies.
-        fold: Of each row. Hyperparameters are tuned without the fold.
-        solver: The estimator's.
-    """
-
-    ids: Tensor
-    grouped: bool
-    fold: Tensor
-    solver: str
-
-    @classmethod
-    def of(cls, posterior: MergedPosterior, groups: Tensor | None, solver: str, *, folds: int = FOLDS) -> Plan:
-        """Deal the groups, or else each task's rows, to the folds in a pseudo-random order that is always the same."""
-        task = posterior.problem.points.task
-        ids = (independent_labels(posterior) if groups is None else groups.to(task)).unique(return_inverse=True)[1]
-        count = int(ids.max()) + 1
-        if groups is not None and count < 2:
-            raise ValueError("groups has the same value on every labelled row. At least two groups are needed.")
-        order = torch.randperm(count, device="cpu", generator=torch.Generator().manual_seed(0)).to(task)
-        order = order[task.new_zeros(count).scatter_reduce(0, ids, task, "amax")[order].argsort(stable=True)]
-        return cls(ids, groups is not None, (order.argsort() % folds)[ids], solver)
-
-    @property
-    def by_fold(self) -> bool:
-        """Whether a whole fold is missing from each prediction, not only the row's own group."""
-        return self.grouped and len(self.ids) > DENSE_ROWS
-
-    def fixed(self, scaled: Scaled, posterior: MergedPosterior | None = None) -> Tensor:
-        """Held-out residuals at fixed hyperparameters. Pass the problem's `posterior` if it is at hand."""
-        if self.by_fold:
-            return self.retuned(lambda _: scaled)
-        if posterior is not None and not self.grouped:
-            return leave_one_out(posterior).residual * scaled.unit
-        return self._residuals(scaled, torch.ones_like(self.fold, dtype=torch.bool))
-
-    def retuned(self, learn: Learner) -> Tensor:
-        """Held-out residuals, each under hyperparameters tuned without its fold."""
-        folds = [self.fold == fold for fold in self.fold.unique()]
-        parts = [self._residuals(learn((~inside).nonzero()[:, 0]), inside) for inside in folds]
-        return torch.cat(parts)[self.fold.argsort(stable=True).argsort()]
-
-    def _residuals(self, scaled: Scaled, inside: Tensor) -> Tensor:
-        problem, unit = scaled
-        rows = inside.nonzero()[:, 0]
-        if self.by_fold:
-            rest = solve(problem[(~inside).nonzero()[:, 0]], mean_only=True)  # may lack the whole's structure
-            return (problem.y[rows] - rest.mean(problem.points[rows])) * unit[rows]
-        if not self.grouped:
-            return (leave_one_out(solve(problem, self.solver)).residual * unit)[rows]
-        # Without the group g, its residuals are (A⁻¹_gg)⁻¹α_g.
-        dense, residual = DensePosterior(problem), torch.empty_like(unit)
-        precision, (ids, order) = inverse(dense.factor), self.ids[rows].sort()
-        for group in rows[order].split(ids.unique_consecutive(return_counts=True)[1].tolist()):
-            residual[group] = torch.linalg.solve(precision[group[:, None], group], dense.alpha[group])
-        return (residual * unit)[rows]
+def leave_groups_out(problem: Problem, ids: Tensor, wanted: Tensor) -> LeaveOneOut:
+    """The same for any groups, and 0 but in the `wanted` rows. A group's residuals are (A⁻¹_gg)⁻¹α_g."""
+    dense, rows = DensePosterior(problem), wanted.nonzero()[:, 0]
+    residual, variance = torch.zeros_like(problem.y), torch.zeros_like(problem.y)
+    precision, (ordered, order) = inverse(dense.factor), ids[rows].sort()
+    for group in rows[order].split(ordered.unique_consecutive(return_counts=True)[1].tolist()):
+        covariance = torch.linalg.inv(precision[group[:, None], group])
+        residual[group], variance[group] = covariance @ dense.alpha[group], covariance.diagonal() - problem.noise[group]
+    return LeaveOneOut(residual, variance.clamp_min(0))

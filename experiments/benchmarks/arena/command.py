@@ -1,6 +1,7 @@
 """Run the product beside its peers on real tables, and print error, coverage, interval score and time for each use.
 
-Ratios are to the best peer of each case. The time's is to CatBoost, or to LightGBM on a large table.
+Ratios are to the best peer of each case. The time's is to CatBoost, or to LightGBM on a large table. Coverage is
+of 90% intervals; the summary also gives that of the product's 50% and 99% intervals.
 """
 
 from __future__ import annotations
@@ -9,26 +10,22 @@ import argparse
 
 import pandas as pd
 
-from experiments.benchmarks.arena import summary, tables
+from experiments.benchmarks.arena import selection, summary
 from experiments.benchmarks.arena.contest import contest
-from experiments.benchmarks.options import add_names, at_least
+from experiments.benchmarks.options import at_least
 from torchmtl.files import replacing
-
-ALL_FURTHER = "further"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_names(parser, "--tables", [*tables.STANDARD, *tables.LARGE, ALL_FURTHER, *tables.FURTHER], tables.STANDARD)
-    parser.add_argument("--seeds", nargs="+", type=at_least(0), default=[0], metavar="N", help="of the splits (0)")
+    selection.add_arguments(parser)
     parser.add_argument("--threads", type=at_least(1), default=1, metavar="N", help="with more than 1, times are wall")
     parser.add_argument("--out", metavar="FILE", help="write a CSV file, with a row for each case and method")
 
 
 def run(options: argparse.Namespace) -> int:
     """The status is 1 if any case or peer failed."""
-    asked = [name for word in options.tables for name in (tables.FURTHER if word == ALL_FURTHER else [word])]
-    names, seeds, finished = list(dict.fromkeys(asked)), list(dict.fromkeys(options.seeds)), []
-    for case in contest(names, seeds, options.threads):
+    finished: list[pd.DataFrame] = []
+    for case in contest(*selection.chosen(options), options.threads):
         if not finished:
             print(summary.HEADING)
         print(summary.case_lines(case), flush=True)

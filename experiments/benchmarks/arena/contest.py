@@ -10,11 +10,12 @@ from typing import Any
 
 import pandas as pd
 
-from experiments.benchmarks.arena import encoding, peers, product, splits, tables
+from experiments.benchmarks.arena import encoding, peers, product, selection, splits, tables
 from experiments.benchmarks.arena.measuring import measure
+from experiments.benchmarks.arena.summary import described
 from experiments.benchmarks.cache import ScoreCache, Scores
 
-MEASURES = ["seconds", "rmse", "mae", "coverage", "interval_score"]
+MEASURES = ["seconds", "rmse", "mae", "coverage", "interval_score", *product.OTHER_COVERAGES]
 COLUMNS = ["table", "use", "seed", "rows", "method", *MEASURES, "failure"]
 
 
@@ -24,12 +25,12 @@ def contest(names: Sequence[str], seeds: Sequence[int], threads: int) -> Iterato
     caches = {peer: _prepared(peer) for peer in dict.fromkeys(peer for name in names for peer in _peers_of(name))}
     product.prepare(threads)
     for seed, name in combinations(seeds, names):
-        table = (tables.STANDARD | tables.FURTHER | tables.LARGE)[name]
+        table = selection.table(name)
         for use in splits.uses(table):
             try:
                 case = splits.split(tables.load(table), table, use, seed)
             except Exception as error:
-                records = [{"method": product.NAME, "failure": f"the case could not be made: {_described(error)}"}]
+                records = [{"method": product.NAME, "failure": f"the case could not be made: {described(error)}"}]
             else:
                 records = list(_records(case, {peer: caches[peer] for peer in _peers_of(name)}, threads))
             results = pd.DataFrame(records, columns=COLUMNS).assign(table=name, use=use, seed=seed)
@@ -61,7 +62,7 @@ def _prepared(name: str) -> ScoreCache:
 
 
 def _records(case: splits.Case, caches: dict[str, ScoreCache], threads: int) -> Iterator[dict[str, Any]]:
-    runs: dict[str, Callable[[], Scores]] = {product.NAME: partial(measure, product.predict, case, threads)}
+    runs: dict[str, Callable[[], Scores]] = {product.NAME: partial(product.assess, case, threads)}
     for name, cache in caches.items():
         peer = peers.PEERS[name]
         if peer.takes_negative_labels or case.y.min() >= 0:
@@ -70,9 +71,5 @@ def _records(case: splits.Case, caches: dict[str, ScoreCache], threads: int) -> 
         try:
             outcome: dict[str, Any] = run()
         except Exception as error:
-            outcome = {"failure": _described(error)}
+            outcome = {"failure": described(error)}
         yield {"rows": len(case.y), "method": name, **outcome}
-
-
-def _described(error: Exception) -> str:
-    return " ".join(f"{type(error).__name__}: {error}".split())

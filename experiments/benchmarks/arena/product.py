@@ -2,20 +2,32 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 import numpy as np
 import pandas as pd
 import torch
 
 import torchmtl as tm
-from experiments.benchmarks.arena.measuring import Prediction
+from experiments.benchmarks.arena.measuring import Prediction, measure
 from experiments.benchmarks.arena.splits import Case
-from experiments.benchmarks.scores import COVERAGE
+from experiments.benchmarks.scores import COVERAGE, coverage
 
 NAME = "torchmtl"
+OTHER_COVERAGES = {"coverage_50": 0.5, "coverage_99": 0.99}
 
 
-def predict(case: Case) -> Prediction:
-    model = tm.MultiTaskRegressor().fit(case.X, case.y, case.task)
+def assess(case: Case, threads: int) -> dict[str, float]:
+    """What every method is measured by, and then, untimed, the coverage of narrower and wider intervals."""
+    model = tm.MultiTaskRegressor()
+    scores = measure(partial(predict, model=model), case, threads)
+    for name, share in OTHER_COVERAGES.items():
+        scores[name] = coverage(case.y_test, *model.predict_interval(case.X_test, case.task_test, coverage=share))
+    return scores
+
+
+def predict(case: Case, model: tm.MultiTaskRegressor | None = None) -> Prediction:
+    model = (tm.MultiTaskRegressor() if model is None else model).fit(case.X, case.y, case.task)
     prediction = model.predict(case.X_test, case.task_test)
     interval = model.predict_interval(case.X_test, case.task_test, coverage=COVERAGE)
     return tuple(part.numpy(force=True) for part in (prediction, *interval))

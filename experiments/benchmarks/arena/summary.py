@@ -19,6 +19,8 @@ _FORMATS = {
     "RMSE ratio": "{:.3f}".format,
     "worst": "{:.2f}".format,
     "coverage": "{:.1%}".format,
+    "at 50%": "{:.1%}".format,
+    "at 99%": "{:.1%}".format,
     "interval ratio": "{:.3f}".format,
     "seconds": "{:.1f}".format,
     "time ratio": "{:.2f}".format,
@@ -34,6 +36,10 @@ def case_lines(results: pd.DataFrame) -> str:
     error = f"{ours.rmse:.5g}", f"{ours.rmse_ratio:.3f}", errors.idxmin() if len(errors) else "none"
     rest = f"{ours.coverage:.1%}", f"{ours.interval_ratio:.3f}", f"{ours.seconds:.2f}", f"{ours.time_ratio:.2f}"
     return "\n".join([_LINE.format(*place, *error, *rest), *failures(results)])
+
+
+def described(error: Exception) -> str:
+    return " ".join(f"{type(error).__name__}: {error}".split())
 
 
 def failures(results: pd.DataFrame) -> list[str]:
@@ -63,6 +69,8 @@ def _figures(cases: pd.DataFrame) -> dict[str, Any]:
         "worst table": rated.table.iloc[-1] if len(rated) else "",
         "coverage": cases.coverage.mean(),
         f"under {LOW_COVERAGE:.0%}": (cases.coverage < LOW_COVERAGE).sum(),
+        "at 50%": cases.coverage_50.mean(),
+        "at 99%": cases.coverage_99.mean(),
         "interval ratio": geometric_mean(cases.interval_ratio),
         "seconds": cases.seconds.sum(),
         "time ratio": geometric_mean(cases.time_ratio),

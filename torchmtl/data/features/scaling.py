@@ -9,8 +9,11 @@ import torch
 from torch import Tensor
 
 from torchmtl.data.schema import Columns
+from torchmtl.rows import weighted_quantile
 
-SKEW_LIMIT = 1.5  # a column more skewed than this is compressed
+LOG_SKEW = 1.0  # a column that starts near 0 and is more skewed than this is logged
+HEAVY_TAILS = 8.0  # any other with a larger kurtosis is compressed about its median
+_ROUNDING = 2.0**-22  # of a value that has been held in single precision
 _WARP_ROWS = 20_000  # rows that choose the compression
 
 
@@ -18,8 +21,8 @@ _WARP_ROWS = 20_000  # rows that choose the compression
 class FeatureScaler:
     """Standardises columns, compresses skewed ones, and fills and flags missing values.
 
-    The output has `smooth` columns for any kernel, in the order: kept columns (skewed ones compressed), then a flag
-    for each that had missing values. After them come the skewed columns uncompressed, for linear kernels alone.
+    The output has `smooth` columns for any kernel, in the order: kept columns (skewed ones compressed), a flag for
+    each that had missing values, and the time. After them come the skewed columns as they were, for linear kernels.
 
     Attributes:
         source: For each output column, the input column that it comes from.
@@ -40,22 +43,26 @@ class FeatureScaler:
     sparse_scale: float
 
     @classmethod
-    def fit(cls, columns: Columns, weight: Tensor, *, keep_layout: bool = False) -> FeatureScaler:
+    def fit(
+        cls, columns: Columns, weight: Tensor, *, time: int | None = None, keep_layout: bool = False
+    ) -> FeatureScaler:
         """With `keep_layout`, output column j is input column j standardised, as a user's kernel expects."""
         x, weight = columns.dense.detach(), weight / weight.sum()
         missing = x.isnan()
         low, high = x.nan_to_num(torch.inf).amin(0), x.nan_to_num(-torch.inf).amax(0)
-        varies = high - low > 8 * torch.finfo(x.dtype).eps * torch.maximum(low.abs(), high.abs())
         binary = ((x == low) | (x == high) | missing).all(0)
+        is_time = torch.arange(x.shape[1], device=x.device) == (-1 if time is None or keep_layout else time)
+        varies = _varies(x, low, high, binary) | is_time
         step = len(x) // _WARP_ROWS + 1
-        anchor, width = _compression(x[::step], weight[::step], low, high, varies & ~binary & (not keep_layout))
+        anchor, width = _compression(x[::step], weight[::step], low, varies & ~binary & ~is_time & (not keep_layout))
         partial = missing.any(0) & ~missing.all(0) & (not keep_layout)
-        kept, flagged, skewed = (mask.nonzero()[:, 0] for mask in (varies | keep_layout, partial, width != 0))
-        source, smooth = torch.cat([kept, flagged, skewed]), len(kept) + len(flagged)
-        position = torch.arange(len(source), device=x.device)
-        flag = (position >= len(kept)) & (position < smooth)
+        masks = (varies | keep_layout) & ~is_time, partial, is_time, width != 0
+        kept, flagged, *rest = (mask.nonzero()[:, 0] for mask in masks)
+        source = torch.cat([kept, flagged, *rest])
+        smooth, position = len(source) - len(rest[1]), torch.arange(len(source), device=x.device)
+        flag = (position >= len(kept)) & (position < len(kept) + len(flagged))
         anchor, width = anchor[source], width[source] * (position < len(kept))
-        centre, variance, _ = _moments(_shape(x, source, anchor, width, flag), weight)
+        centre, variance, *_ = _moments(_shape(x, source, anchor, width, flag), weight)
         # A rare category is no further from the others than a common one.
         scale = torch.where(binary[source], (high - low)[source] / 2, variance.sqrt())
         scale = torch.where(flag, 1.0, torch.where(varies[source], scale, torch.inf))
@@ -77,31 +84,40 @@ def _shape(x: Tensor, source: Tensor, anchor: Tensor, width: Tensor, flag: Tenso
     return out
 
 
-def _moments(x: Tensor, weight: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """Weighted mean, variance and skewness of each column, passing over missing values."""
+def _varies(x: Tensor, low: Tensor, high: Tensor, binary: Tensor) -> Tensor:
+    """Whether each column's values differ by more than rounding would make them.
+
+    Only a few values can come of rounding one. Many that are as close, such as the seconds of a clock, do vary.
+    """
+    gap, size = high - low, torch.maximum(low.abs(), high.abs())
+    close = ((gap <= _ROUNDING * size) & (gap > 0)).nonzero()[:, 0]
+    rounded = torch.zeros_like(binary)
+    rounded[close] = ((x[:, close].sort(0).values.diff(dim=0) > 0).sum(0) < 4) & (gap[close] % 1 != 0)
+    return (gap > 8 * torch.finfo(x.dtype).eps * size) & ~rounded
+
+
+def _moments(x: Tensor, weight: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """Weighted mean, variance, skewness and kurtosis of each column, passing over missing values."""
     total = (weight @ (~x.isnan()).to(x)).clamp_min(torch.finfo(x.dtype).tiny)
     mean = weight @ x.nan_to_num(0.0) / total
     centred = (x - mean).nan_to_num_(0.0)
-    squares = centred.square()
-    variance = weight @ squares / total
-    return mean, variance, (weight @ squares.mul_(centred) / total / variance**1.5).nan_to_num(0.0)
+    variance = weight @ centred.square() / total
+    standard = centred.div_(variance.sqrt()).nan_to_num_(0.0, 0.0, 0.0)
+    return mean, variance, weight @ standard**3 / total, weight @ standard.square_().square_() / total
 
 
-def _compression(x: Tensor, weight: Tensor, low: Tensor, high: Tensor, allowed: Tensor) -> tuple[Tensor, Tensor]:
-    """For each skewed column, the mildest asinh from its short end that leaves it about symmetric."""
-    _, variance, skew = _moments(x, weight)
-    anchor, width = torch.where(skew > 0, low, high), torch.zeros_like(low)
-    # Few rows of a symmetric column can look skewed by chance.
-    todo = (allowed & (skew.abs() > SKEW_LIMIT) & (len(x) >= 20)).nonzero()[:, 0]
-    for halvings in range(24):
-        if not len(todo):
-            break
-        width[todo] = variance[todo].sqrt() / 2**halvings
-        after = _moments(((x[:, todo] - anchor[todo]) / width[todo]).asinh(), weight)[2] * skew[todo].sign()
-        # Ties at the anchor, such as dry days, keep a column skewed however hard it is compressed.
-        going = (after > 0.2) & (after < 0.9 * skew[todo].abs())
-        skew[todo] = after * skew[todo].sign()
-        todo = todo[going]
+def _compression(x: Tensor, weight: Tensor, low: Tensor, allowed: Tensor) -> tuple[Tensor, Tensor]:
+    """`FeatureScaler.anchor` and `width`. Few rows of a symmetric column can look skewed by chance."""
+    anchor, width = torch.zeros_like(low), torch.zeros_like(low)
+    _, _, skew, kurtosis = _moments(x, weight)
+    chosen = (allowed & ((skew > LOG_SKEW) | (kurtosis > HEAVY_TAILS)) & (len(x) >= 20)).nonzero()[:, 0]
+    x, low = x.T[chosen], low[chosen]
+    median = weighted_quantile(x, weight * ~x.isnan(), 0.5)
+    apart = (x - median[:, None]).abs()
+    logged = (skew[chosen] > LOG_SKEW) & (low >= 0) & (low <= 0.8 * median)
+    small = weighted_quantile(x, weight * (x > 0), 0.03)  # below it, the logarithm gives way to a line
+    usual = weighted_quantile(apart, weight * (apart > 0), 0.5) * (kurtosis[chosen] > HEAVY_TAILS)
+    anchor[chosen], width[chosen] = median * ~logged, small.where(logged, 2 * usual)
     return anchor, width
 
 

@@ -92,6 +92,11 @@ def find_time(schema: Schema, dense: Tensor, task: Tensor, given: str | int | bo
     return max(fresh, key=fresh.__getitem__, default=None)
 
 
+def can_be_time(values: Tensor) -> bool:
+    """Whether `find_time` would take these values as a given time."""
+    return _most(~values.isnan()) and _varies(values)
+
+
 def _given_time(schema: Schema, dense: Tensor, given: object) -> int:
     if isinstance(given, bool) or not isinstance(given, str | Integral):
         raise ValueError(

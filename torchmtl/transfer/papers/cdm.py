@@ -143,7 +143,7 @@ class CDMTransfer(Transfer):
 
     def _conclude(self, pending: Pending, objective: Any, losses: list[float]) -> State:
         sides, setup, coefficients = pending.sides, pending.setup, objective.coefficients()
-        source, place = sides.source, pending.data.given.merged()[1]
+        source, place = sides.source, pending.data.given.distinct()[1]
         w, b = setup.matching.moved(coefficients)
         z = setup.centre + setup.unit * (w * setup.matching.u + b)
         if setup.matching.basis is None:  # the smooth functions nearest to the free w and b

@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from torchmtl.kernels.inputs import Inputs, inputs_from_state, inputs_state
+from torchmtl.kernels.inputs import Inputs, inputs_from_state, inputs_state, stack
+from torchmtl.rows import Rows
 from torchmtl.solvers.dense import DensePosterior
 from torchmtl.solvers.linalg import cholesky_solve
-from torchmtl.transfer.domains import Sample, stack
 from torchmtl.transfer.papers.matching import Matching
 from torchmtl.transfer.papers.ridge import for_tuning, held_out, least, ridge_problem
 from torchmtl.transfer.papers.similarity import KernelChoice, Similarity
@@ -29,7 +29,7 @@ class Smooth:
     mixing: Tensor
 
     @classmethod
-    def on(cls, kernel: Similarity, rows: Sample, ridge: float) -> Smooth:
+    def on(cls, kernel: Similarity, rows: Rows, ridge: float) -> Smooth:
         landmarks, projection = kernel.basis(rows.x)
         features = kernel.gram(landmarks, rows.x).T @ projection * rows.weight.sqrt()[:, None]
         _, roots, turn = torch.linalg.svd(features, full_matrices=False)
@@ -63,8 +63,8 @@ class Sides:
 
     kernel: Similarity
     ridge: float
-    source: Sample
-    target: Sample
+    source: Rows
+    target: Rows
 
     @property
     def source_unit(self) -> float:
@@ -109,7 +109,7 @@ class Sides:
         (position,) = least(errors)
         return Setup(matching, smooth, penalties[position], centre, unit, errors[position].item())
 
-    def _factor(self, rows: Sample) -> Tensor:
+    def _factor(self, rows: Rows) -> Tensor:
         return DensePosterior(ridge_problem(self.kernel, self.ridge, rows)).factor
 
     def _source_side(self) -> tuple[Tensor, Tensor, Tensor]:
@@ -119,7 +119,7 @@ class Sides:
         return (source.y - source.mean(source.y)) / self.source_unit, smoother, factor
 
 
-def _errors(slopes: Tensor, gaps: Sample, penalties: Sequence[float]) -> Tensor:
+def _errors(slopes: Tensor, gaps: Rows, penalties: Sequence[float]) -> Tensor:
     rows = for_tuning(replace(gaps, x=slopes))
     assert isinstance(rows.x, Tensor)
     return rows.mean(held_out(rows.x @ rows.x.T, rows, penalties).square())

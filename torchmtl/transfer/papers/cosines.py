@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from torchmtl.kernels.inputs import Inputs, dense_part
-from torchmtl.transfer.domains import Sample
+from torchmtl.rows import Rows
 from torchmtl.transfer.papers.ridge import least
 
 LARGEST_BASIS = 20_000
@@ -42,7 +42,7 @@ class Series:
     rows: float
 
     @classmethod
-    def fit(cls, rows: Sample, smoothness: list[float], cutoff: float | None, box: Tensor | None) -> Series:
+    def fit(cls, rows: Rows, smoothness: list[float], cutoff: float | None, box: Tensor | None) -> Series:
         x = dense_part(rows.x)
         if box is None:
             knots = [_ranks(column, rows.weight) for column in x.T]
@@ -78,7 +78,7 @@ class Series:
                     basis = basis * (waves * (1 + k.sign()).sqrt())[:, orders]
             yield block, basis
 
-    def _held_out_errors(self, rows: Sample, sums: Tensor) -> Tensor:
+    def _held_out_errors(self, rows: Rows, sums: Tensor) -> Tensor:
         """The leave-one-out squared error of each prefix of the basis, from Σw·y·φ and Σw·φ for centred y."""
         others, rest = rows.others_mean(rows.y)[:, None], (self.rows - rows.weight).clamp_min(1e-300)[:, None]
         gap, errors = rows.y[:, None] - others, torch.zeros_like(sums[0])

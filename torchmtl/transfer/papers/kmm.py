@@ -7,58 +7,66 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from torchmtl.transfer.domains import Domains, Sample, unlabelled
-from torchmtl.transfer.papers.similarity import KernelChoice, candidates
+from torchmtl.kernels.inputs import Inputs
+from torchmtl.rows import Rows
+from torchmtl.transfer.domains import Domains, unlabelled
+from torchmtl.transfer.papers.programme import TOLERANCE, LowRank, Whole, best_weights
+from torchmtl.transfer.papers.similarity import KernelChoice, Similarity, candidates
 
-LARGEST_WEIGHT = 1000.0
-_STEPS = 3000
+LARGEST_GRAM = 10_000  # rows of a whole kernel matrix; a factor may have as many entries
+_BLOCK = 128  # columns of a kernel matrix that are computed at once
 
 
-def mean_matching_weights(choice: KernelChoice, source: Sample, data: Domains) -> Tensor:
+def mean_matching_weights(choice: KernelChoice, source: Rows, data: Domains) -> Tensor:
     """β that minimises ½βᵀK_ssβ - cᵀβ, c = (m/n)K_st·1, subject to 0 ≤ β ≤ 1000 and |mean β - 1| ≤ 1 - 1/√m."""
     target = data.target + unlabelled(data.unlabelled)
     if not len(target):
         raise ValueError("Kernel mean matching needs target inputs. Pass X_target or X_unlabelled.")
-    both = source + target
     (kernel,) = candidates(choice, source, [0.5**0.5])
-    landmarks, projection = kernel.basis(both.x)
-    of_source, of_target = (kernel.gram(landmarks, both.x).T @ projection).split([len(source), len(target)])
     total = source.weight.sum().item()
-    slack = max(1 - total**-0.5, 0)
-    goal = total * target.mean(of_target.T)
-    return bounded_least_squares(of_source, goal, source.weight, (total * (1 - slack), total * (1 + slack)))
+    share = source.weight / total
+    gram, goal = _source_gram(kernel, source.x, share), torch.zeros_like(share)
+    for block in _blocks(len(target)):
+        goal += kernel.gram(source.x, target.x[block]) @ target.weight[block]
+    return best_weights(gram, goal / target.weight.sum(), share, max(1 - total**-0.5, 0))
 
 
-def reweighted(choice: KernelChoice, data: Domains) -> Sample:
+def reweighted(choice: KernelChoice, data: Domains) -> Rows:
     """The source rows with their weights multiplied by β. A floor far below any effect keeps every row."""
     source = data.source
     return replace(source, weight=source.weight * mean_matching_weights(choice, source, data).clamp_min(1e-10))
 
 
-def bounded_least_squares(rows: Tensor, goal: Tensor, weight: Tensor, total: tuple[float, float]) -> Tensor:
-    """Minimise ‖Σ w_i β_i rows_i - goal‖² over 0 ≤ β ≤ 1000 with Σ w_i β_i within `total`.
-
-    Accelerated projected gradient descent from equal β. Where many β fit equally well it stays near the start; an
-    active-set solver would put all the weight on a few rows.
-    """
-    step = 1 / torch.linalg.matrix_norm(rows * weight.sqrt()[:, None], 2).square().clamp_min(1e-300)
-    beta = ahead = _project(torch.ones_like(weight), weight, total)
-    for count in range(_STEPS):
-        moved = _project(ahead - step * (rows @ ((weight * ahead) @ rows - goal)), weight, total)
-        if (moved - beta).abs().max() < 1e-10:
-            break
-        beta, ahead = moved, moved + count / (count + 3) * (moved - beta)
-    return beta
+def _source_gram(kernel: Similarity, x: Inputs, share: Tensor) -> Whole | LowRank:
+    """K_ss, as a factor if a thin one gives every entry within the tolerance."""
+    rows = len(x)
+    if (factor := _factor(kernel, x, share, min(rows // 3, LARGEST_GRAM**2 // rows))) is not None:
+        return LowRank(factor)
+    if rows > LARGEST_GRAM:
+        raise ValueError(
+            f"With this kernel and these features, kernel mean matching takes at most {LARGEST_GRAM:,} distinct "
+            f"source rows, but there are {rows:,}. Pass a sample of them, or use a smoother kernel or fewer features."
+        )
+    return Whole(torch.cat([kernel.gram(x[block], x) for block in _blocks(rows)]))
 
 
-def _project(beta: Tensor, weight: Tensor, total: tuple[float, float]) -> Tensor:
-    def mass(shift: float) -> float:
-        return (weight @ (beta + shift).clamp(0, LARGEST_WEIGHT)).item()
+def _factor(kernel: Similarity, x: Inputs, share: Tensor, largest_rank: int) -> Tensor | None:
+    """Pivoted Cholesky by blocks of rows, which are spread in proportion to what is left of the diagonal."""
+    left, factor = kernel.diagonal(x), share.new_zeros(len(x), 0)
+    allowed = TOLERANCE * (share @ left)
+    quantiles = (torch.arange(_BLOCK).to(share) + 0.5) / _BLOCK
+    while left.max() > allowed:
+        running = (left * (left > allowed)).cumsum(0)
+        pivots = torch.cat([torch.searchsorted(running, quantiles * running[-1]), left.argmax()[None]]).unique()
+        columns = kernel.gram(x, x[pivots]) - factor @ factor[pivots].T
+        values, vectors = torch.linalg.eigh(columns[pivots])
+        keep = values > 1e-3 * left.max()  # dividing by less would magnify rounding errors
+        if not 0 < int(keep.sum()) <= largest_rank - factor.shape[1]:
+            return None
+        more = columns @ (vectors[:, keep] / values[keep].sqrt())
+        left, factor = left - more.square().sum(1), torch.cat([factor, more], 1)
+    return factor
 
-    found, shift = mass(0.0), 0.0
-    if not total[0] <= found <= total[1]:
-        from scipy.optimize import brentq
 
-        goal = min(max(found, total[0]), total[1])
-        shift = brentq(lambda s: mass(s) - goal, -beta.max().item() - 1, LARGEST_WEIGHT - beta.min().item())
-    return (beta + shift).clamp(0, LARGEST_WEIGHT)
+def _blocks(rows: int) -> list[slice]:
+    return [slice(start, start + _BLOCK) for start in range(0, rows, _BLOCK)]

@@ -10,8 +10,8 @@ import torch
 from torch import Tensor
 
 from torchmtl.kernels.inputs import Inputs
-from torchmtl.transfer.domains import Sample
-from torchmtl.transfer.papers.kmm import bounded_least_squares
+from torchmtl.rows import Rows
+from torchmtl.transfer.papers.programme import Whole, best_weights
 from torchmtl.transfer.papers.ridge import least
 from torchmtl.transfer.papers.similarity import squared_distances
 
@@ -32,12 +32,13 @@ def smoothest_mixture(guesses: Tensor, graph: Tensor) -> Tensor:
     """β ≥ 0 with Σβ = 1 that minimises βᵀHᵀLHβ, where H holds each source's centred predictions as a column."""
     centred = guesses - guesses.mean()
     values, vectors = torch.linalg.eigh(centred.T @ graph @ centred)
-    ones = torch.ones_like(values)
-    return bounded_least_squares(vectors * values.clamp_min(0).sqrt(), 0 * ones, ones, (1.0, 1.0))
+    roughness = (vectors * values.clamp_min(0)) @ vectors.T  # rounding can leave it indefinite
+    share = torch.ones_like(values) / len(values)
+    return share * best_weights(Whole(roughness), 0 * share, share, 0.0)
 
 
 def fit(
-    gram: Tensor, graph: Tensor, penalty: float, rows: Sample, labelled: int, thetas: Sequence[float]
+    gram: Tensor, graph: Tensor, penalty: float, rows: Rows, labelled: int, thetas: Sequence[float]
 ) -> dict[str, Any]:
     """α = (JK + cγ_A·I + c·graph·K)⁻¹J(y - ȳ) with c = tr J, at the θ that best predicts held-out labelled rows."""
     smoothing = graph @ gram

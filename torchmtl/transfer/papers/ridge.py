@@ -13,16 +13,17 @@ from torchmtl.kernels.covariance import Covariance, TaskMatrix, Term
 from torchmtl.kernels.inputs import Inputs, inputs_from_state, inputs_state
 from torchmtl.risk.bounds import Bound
 from torchmtl.risk.transfer_bounds import no_transfer_bound
+from torchmtl.rows import Rows
 from torchmtl.solvers.choose import restore, solution_state, solve
 from torchmtl.solvers.posterior import Posterior, Problem
-from torchmtl.transfer.domains import Sample, points, thinned
+from torchmtl.transfer.domains import points, thinned
 from torchmtl.transfer.papers.similarity import KernelChoice, Similarity
 
 RIDGES = (1e2, 1e1, 1.0, 0.3, 0.1, 0.03, 1e-2, 3e-3, 1e-3, 1e-4, 1e-5, 1e-6)  # strongest first
 TUNING_ROWS = 600  # leave-one-out compares settings on at most this many rows
 
 
-def held_out(gram: Tensor, rows: Sample, ridges: Sequence[float]) -> Tensor:
+def held_out(gram: Tensor, rows: Rows, ridges: Sequence[float]) -> Tensor:
     """Leave-one-out residuals, shape (ridges, rows), of the fit ȳ + kᵀ(K + ρ/w)⁻¹(y - ȳ). Each fold has its own ȳ."""
     root = rows.weight.sqrt()
     values, vectors = torch.linalg.eigh(gram * root * root[:, None])
@@ -37,11 +38,11 @@ def least(errors: Tensor) -> list[int]:
     return (errors <= errors.min() * (1 + 1e-7)).nonzero()[0].tolist()
 
 
-def for_tuning(rows: Sample) -> Sample:
+def for_tuning(rows: Rows) -> Rows:
     return rows[thinned(len(rows), TUNING_ROWS, rows.y.device)]
 
 
-def tune(kernels: Sequence[Similarity], ridge: float | None, rows: Sample) -> tuple[Similarity, float, float]:
+def tune(kernels: Sequence[Similarity], ridge: float | None, rows: Rows) -> tuple[Similarity, float, float]:
     """The kernel and the ridge, if none is given, of least leave-one-out error; and that mean squared error."""
     rows, ridges = for_tuning(rows), RIDGES if ridge is None else (ridge,)
     errors = torch.stack([rows.mean(held_out(k.gram(rows.x, rows.x), rows, ridges).square()) for k in kernels])
@@ -49,7 +50,7 @@ def tune(kernels: Sequence[Similarity], ridge: float | None, rows: Sample) -> tu
     return kernels[kernel], ridges[position], errors[kernel, position].item()
 
 
-def ridge_problem(kernel: Similarity, ridge: float, rows: Sample) -> Problem:
+def ridge_problem(kernel: Similarity, ridge: float, rows: Rows) -> Problem:
     covariance = Covariance((Term(kernel, TaskMatrix(rows.y.new_ones(1, 1))),))
     return Problem(covariance, points(rows.x), rows.y - rows.mean(rows.y), ridge / rows.weight)
 
@@ -63,7 +64,7 @@ class Ridge:
     state: dict[str, Any]
 
     @classmethod
-    def fit(cls, kernel: Similarity, ridge: float, rows: Sample, error: float | None = None) -> Ridge:
+    def fit(cls, kernel: Similarity, ridge: float, rows: Rows, error: float | None = None) -> Ridge:
         posterior = solve(ridge_problem(kernel, ridge, rows))
         state = {
             "kernel": kernel.state,
@@ -78,7 +79,7 @@ class Ridge:
         return cls(kernel, posterior, state)
 
     @classmethod
-    def tuned(cls, kernels: Sequence[Similarity], ridge: float | None, rows: Sample) -> Ridge:
+    def tuned(cls, kernels: Sequence[Similarity], ridge: float | None, rows: Rows) -> Ridge:
         kernel, ridge, error = tune(kernels, ridge, rows)
         return cls.fit(kernel, ridge, rows, error)
 
@@ -91,7 +92,7 @@ class Ridge:
         return self.state["mean"] + self.posterior.mean(points(x))
 
     @property
-    def rows(self) -> Sample:
+    def rows(self) -> Rows:
         return _rows(self.state)
 
     @property
@@ -114,7 +115,7 @@ class Ridge:
         """κ, the root of the largest k(x, x) over the rows."""
         return self.kernel.diagonal(self.rows.x).max().sqrt().item()
 
-    def risk(self, rows: Sample) -> float:
+    def risk(self, rows: Rows) -> float:
         """The mean squared error on `rows`."""
         return rows.mean((rows.y - self(rows.x)).square()).item()
 
@@ -124,5 +125,5 @@ class Ridge:
         return no_transfer_bound(self.risk(self.rows), self.penalty, self.count, **options)
 
 
-def _rows(state: dict[str, Any]) -> Sample:
-    return Sample(inputs_from_state(state["x"]), state["y"], state["weight"])
+def _rows(state: dict[str, Any]) -> Rows:
+    return Rows.of_one_task(inputs_from_state(state["x"]), state["y"], state["weight"])

@@ -18,7 +18,8 @@ from torchmtl.kernels import blend
 from torchmtl.kernels.inputs import Inputs, SparseRows, as_inputs, dense_part
 from torchmtl.kernels.module import ModuleKernel
 from torchmtl.kernels.named import base_kernel
-from torchmtl.transfer.domains import Sample, thinned
+from torchmtl.rows import Rows
+from torchmtl.transfer.domains import thinned
 
 KernelChoice: TypeAlias = str | Kernel
 
@@ -77,7 +78,7 @@ class Similarity:
         return landmarks, vectors[:, keep] / values[keep].clamp_min(1e-100).sqrt()
 
 
-def candidates(choice: KernelChoice, rows: Sample, widths: Sequence[float] = WIDTHS) -> list[Similarity]:
+def candidates(choice: KernelChoice, rows: Rows, widths: Sequence[float] = WIDTHS) -> list[Similarity]:
     """The kernels to try. A named one sees inputs standardised over `rows`, at each width times their spread."""
     if not isinstance(choice, str):
         return [Similarity(choice, {"values": snapshot(choice)})]

@@ -1,0 +1,1 @@
+"""The default Gaussian-process model, its likelihood and its tuning."""

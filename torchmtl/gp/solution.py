@@ -1,0 +1,132 @@
+"""A tuned model, conditioned on rows."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from torchmtl.gp.model import Tuned
+from torchmtl.gp.predictive import Predictive
+from torchmtl.kernels.covariance import Points
+from torchmtl.kernels.inputs import dense_part
+from torchmtl.rows import Rows
+from torchmtl.solvers.choose import restore, solve
+from torchmtl.solvers.merge import MergedPosterior
+from torchmtl.solvers.posterior import LeaveOneOut
+from torchmtl.solvers.team import ALONE, Team
+from torchmtl.validation.calibration import Calibration
+from torchmtl.validation.departure import departure
+from torchmtl.validation.holdout import leave_one_out
+
+_OFFSET_ROWS = 8  # of each task
+
+
+@dataclass(frozen=True)
+class Solution:
+    """Variances and residuals are on the latent scale, and a `Predictive` is in the labels' units.
+
+    Attributes:
+        saved_calibration, known: `calibration` and `left_out`, if they are at hand.
+    """
+
+    rows: Rows
+    tuned: Tuned
+    posterior: MergedPosterior
+    saved_calibration: Calibration | None = None
+    known: LeaveOneOut | None = None
+
+    @classmethod
+    def of(cls, tuned: Tuned, rows: Rows, solver: str, team: Team = ALONE) -> Solution:
+        """The hyperparameters may come from other rows."""
+        return cls(rows, tuned, solve(tuned.problem(rows), solver, groups=rows.twins, team=team, cells=tuned.cells))
+
+    @classmethod
+    def restore(cls, tuned: Tuned, rows: Rows, state: dict[str, Any]) -> Solution:
+        """`state` has the "solution" and any "calibration"."""
+        calibration = state["calibration"] and Calibration(**state["calibration"])
+        return cls(rows, tuned, restore(tuned.problem(rows), state["solution"], tuned.cells), calibration)
+
+    def predictive(self, points: Points) -> Predictive:
+        centre, noise = self._damped(points, self.posterior.mean(points)), self.noise(points)
+        return Predictive(
+            self.tuned.warp, points.task, centre, noise, lambda: self.variance(points), lambda: self.calibration
+        )
+
+    def _damped(self, points: Points, centre: Tensor) -> Tensor:
+        """After the last time, a rise on the latent scale would compound in the labels' units. It slows instead."""
+        time, warp = self.tuned.model.layout.time, self.tuned.warp
+        if time is None or warp.power is None:
+            return centre
+        last = dense_part(self.rows.x)[:, time].max()
+        if not len(later := (dense_part(points.x)[:, time] > last).nonzero()[:, 0]):
+            return centre
+        then = points[later]  # a copy
+        dense_part(then.x)[:, time] = last
+        base = self.posterior.mean(then)
+        rise = (centre[later] - base).clamp_min(0)
+        label, slowed = warp.inverse(base, then.task), rise
+        for _ in range(2):  # the first makes it a straight line in the labels' units, and the second bends that over
+            slowed = (warp(label + slowed / warp.log_slope(label, then.task).exp(), then.task) - base).clamp_min(0)
+        return centre.index_add(0, later, slowed.minimum(rise) - rise)
+
+    def noise(self, points: Points) -> Tensor:
+        """The variance of a label of weight 1 about the function."""
+        factor = self.posterior.noise_factor
+        return self.tuned.model.noise_at(points) * (1 if factor is None else factor[points.task])
+
+    def variance(self, points: Points) -> Tensor:
+        """Of a new label."""
+        return self.posterior.variance(points) + self.noise(points) + self.tuned.doubt[points.task]
+
+    @cached_property
+    @torch.inference_mode(False)
+    @torch.no_grad()
+    def left_out(self) -> LeaveOneOut:
+        """At these hyperparameters, with the variance of the function alone. Copies of a row leave with it."""
+        return self.known or leave_one_out(self.posterior, self.rows.label_ids)
+
+    def scores(self, *, pooled: bool = False) -> Tensor:
+        """Each row's leave-one-out residual over its standard deviation; if `pooled`, with the median noise for all."""
+        (residual, variance), noise = self.left_out, self.noise(self.rows.points)
+        return residual / (variance + (noise.median() if pooled else noise) / self._label_weight).sqrt()
+
+    @cached_property
+    def _label_weight(self) -> Tensor:
+        """That of each row and its copies."""
+        ids = self.rows.label_ids
+        return torch.zeros_like(self.rows.weight).index_add(0, ids, self.rows.weight)[ids]
+
+    @cached_property
+    @torch.inference_mode(False)
+    @torch.no_grad()
+    def calibration(self) -> Calibration:
+        """Unless it was saved, it is computed on first use."""
+        return self.saved_calibration or self.calibrated_on(torch.ones_like(self.rows.y, dtype=torch.bool))
+
+    def calibrated_on(self, chosen: Tensor) -> Calibration:
+        """By those rows, which must be the ones that the hyperparameters were tuned on."""
+        ids, tuned = self.rows.label_ids[chosen].unique(), self.tuned
+        y, weight = self.posterior.problem.y[ids], self._label_weight[ids]
+        rows = replace(self.rows[ids], weight=weight)
+        (residual, doubt), noise = (part[ids] for part in self.left_out), self.noise(rows.points)
+        variance = doubt + noise / weight
+        scores = residual / variance.sqrt()
+        found = Calibration.of(scores, rows.task, len(tuned.doubt), float(doubt.median()), tuned.widening)
+        calibrated = variance * found.spread.median().square()
+        found = replace(found, departure=departure(rows.labelled(y), residual, calibrated, self._offsets(rows)))
+        held_out = Predictive(tuned.warp, rows.task, y - residual, noise, lambda: variance, lambda: found)
+        return replace(found, lift=held_out.lift(rows.y, weight))
+
+    def _offsets(self, rows: Rows) -> Tensor:
+        """For each task, the mean squared residual of some of its rows as if they were of the unseen task."""
+        tuned, order = self.tuned, rows.task.argsort(stable=True)
+        task = rows.task[order]
+        position = torch.arange(len(task), device=task.device) - torch.searchsorted(task, task)
+        rows = rows[order[position % (task.bincount()[task] // _OFFSET_ROWS + 1) == 0]]
+        shared = self.posterior.mean(Points(rows.x, torch.full_like(rows.task, len(tuned.doubt) - 1)))
+        squares = (tuned.warp(rows.y, rows.task) - shared).square()
+        return rows.task_means(squares, len(tuned.doubt))
