@@ -61,7 +61,7 @@ class BlendKernel:
             values = rough.add_(smooth)
             (values.addmm_ if values.ndim == 2 else values.baddbmm_)(self.tilt(a), self.tilt(b).mT)
         for extra in self.extras:
-            values = values + extra(dense_part(a).unsqueeze(-2), dense_part(b).unsqueeze(-3))
+            values += extra(dense_part(a).unsqueeze(-2), dense_part(b).unsqueeze(-3))
         return values if inner is None else values + self.slopes[-1] * inner
 
     def diagonal(self, a: Inputs) -> Tensor:

@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
+from functools import reduce
 from typing import Protocol
 
 import torch
 from torch import Tensor
 
-_FAR = 80.0  # exponents stop here: products of smaller values become subnormal, which is very slow
+
+def _exp(exponent: Tensor) -> Tensor:
+    """It stops at e⁻⁸⁰: products of smaller values become subnormal, which is very slow. exp2 is quicker than exp."""
+    return (exponent * math.log2(math.e)).clamp_(min=-80 * math.log2(math.e)).exp2_()
 
 
 class ColumnKernel(Protocol):
@@ -32,7 +37,8 @@ class Trend:
 
     def __call__(self, a: Tensor, b: Tensor) -> Tensor:
         s, t = a[..., self.column] - self.pivot, b[..., self.column] - self.pivot
-        return self.walk / 2 * (s.abs() + t.abs() - (s - t).abs()) + self.drift * s * t
+        half = self.walk / 2
+        return (half * s.abs() + half * t.abs()).addcmul_((s - t).abs(), -half).addcmul_(self.drift * s, t)
 
     def derivatives(self, a: Tensor, b: Tensor) -> dict[str, Tensor]:
         s, t = a[..., self.column] - self.pivot, b[..., self.column] - self.pivot
@@ -50,15 +56,15 @@ class Persistence:
     rate: Tensor
 
     def __call__(self, a: Tensor, b: Tensor) -> Tensor:
-        return self.persistence * self._exponent(a, b).exp()
+        return self.persistence * _exp(self._exponent(a, b))
 
     def derivatives(self, a: Tensor, b: Tensor) -> dict[str, Tensor]:
         exponent = self._exponent(a, b)
-        values = self.persistence * exponent.exp()
+        values = self.persistence * _exp(exponent)
         return {"persistence": values, "rate": values * exponent}
 
     def _exponent(self, a: Tensor, b: Tensor) -> Tensor:
-        return ((a[..., self.column] - b[..., self.column]).abs() * -self.rate).clamp_min(-_FAR)
+        return (a[..., self.column] - b[..., self.column]).abs() * -self.rate
 
 
 @dataclass(frozen=True)
@@ -70,16 +76,16 @@ class Season:
     detail: Tensor
 
     def __call__(self, a: Tensor, b: Tensor) -> Tensor:
-        return (self.season * self._exponents(a, b).exp()).sum(-1)
+        return self.season * reduce(torch.add, (_exp(self._exponent(a, b, sine)) for sine in self.columns))
 
     def derivatives(self, a: Tensor, b: Tensor) -> dict[str, Tensor]:
-        exponents = self._exponents(a, b)
-        values = self.season * exponents.exp()
-        return {"season": values.sum(-1), "detail": (values * exponents).sum(-1)}
+        exponents = torch.stack([self._exponent(a, b, sine) for sine in self.columns])
+        values = self.season * _exp(exponents)
+        return {"season": values.sum(0), "detail": (values * exponents).sum(0)}
 
-    def _exponents(self, a: Tensor, b: Tensor) -> Tensor:
-        apart = [sum((a[..., c] - b[..., c]).square() for c in (sine, sine + 1)) for sine in self.columns]
-        return (torch.stack(apart, -1) * -self.detail).clamp_min(-_FAR)  # type: ignore[arg-type]
+    def _exponent(self, a: Tensor, b: Tensor, sine: int) -> Tensor:
+        (s, c), (t, d) = ((x[..., sine] * self.detail.sqrt(), x[..., sine + 1] * self.detail.sqrt()) for x in (a, b))
+        return (-(s * s + c * c) - (t * t + d * d)).addcmul_(s, t, value=2).addcmul_(c, d, value=2)
 
 
 @dataclass(frozen=True)
