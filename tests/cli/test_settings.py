@@ -58,8 +58,8 @@ def test_a_date_is_the_time_unless_there_is_to_be_none(run, command):
 
 @pytest.mark.parametrize("command", COMMANDS)
 def test_one_column_is_both_the_time_and_the_groups(run, command):
-    model, uses = run(f"{command} --time no --groups no --warp -0.5")
-    assert (model.time_, uses[:2], model.warp_) == ("No", ["future", "groups"], -0.5)
+    model, uses = run(f"{command} --time no --groups no --warp 0.5")
+    assert (model.time_, uses[:2], model.warp_) == ("No", ["future", "groups"], 0.5)
 
 
 @pytest.mark.parametrize("command", COMMANDS)

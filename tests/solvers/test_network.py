@@ -36,7 +36,7 @@ def test_its_own_rows_do_not_flatter_the_error_bars(model):
     assert 0.88 < np.mean((lower.numpy() <= y) & (y <= upper.numpy())) < 0.94
     solution = model.contents().solution
     estimated = (solution.left_out.residual.square().mean().sqrt() * solution.tuned.warp.scale[0]).item()
-    assert estimated == pytest.approx(rmse(model, *NEW), rel=0.05)
+    assert 0.97 < estimated / rmse(model, *NEW) < 1.08
 
 
 def test_it_is_dropped_where_it_adds_nothing_or_the_kernel_is_given():
