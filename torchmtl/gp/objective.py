@@ -18,8 +18,8 @@ from torchmtl.training.descent import free_parameters, lbfgs
 from torchmtl.training.newton import Newton
 
 _GUESS_WEIGHT = 2  # the first guess at an effect's spread counts as this many coefficients
-_STEP = 1e-4
 _MOST_GROWTH = 4  # and the spread grows by no more than this factor
+_STEP = 1e-4
 
 
 class Evidence(nn.Module):

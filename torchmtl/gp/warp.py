@@ -48,6 +48,11 @@ class Warp:
     unit: Tensor | None = None
     top: Tensor | None = None
 
+    @property
+    def exponent(self) -> float | None:
+        """`power`, as a plain number."""
+        return None if self.power is None else float(self.power)
+
     def __call__(self, y: Tensor, task: Tensor) -> Tensor:
         return (self.bend(y, task) - self.centre[task]) / self.scale[task]
 

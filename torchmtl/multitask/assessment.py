@@ -63,7 +63,7 @@ def regressor_report(fitted: Fitted, groups: Any, feature: str | int | None) -> 
 
 @torch.inference_mode(False)
 @torch.no_grad()
-def krr_report(posterior: Posterior, schema: Schema, state: dict[str, Any], solver: str, groups: Any) -> Report:
+def krr_report(posterior: Posterior, schema: Schema, state: dict[str, Any], groups: Any) -> Report:
     """See `MultiTaskKRR.report`."""
     assert isinstance(posterior, MergedPosterior)
     problem, names = posterior.problem, list(range(posterior.problem.covariance.num_tasks))
@@ -159,8 +159,7 @@ def data_notes(schema: Schema, time: str | None, warp: Warp) -> list[str]:
     notes = [f"Column {name!r} was ignored: it is {reason}." for name, reason in schema.ignored.items()]
     if time is not None:
         notes.append(f"Column {time!r} was taken as the time.")
-    if warp.power is not None:
-        power = float(warp.power)
+    if (power := warp.exponent) is not None:
         scale = "a logarithmic scale" if abs(power) < 0.05 else f"the scale of their power {power:.2f}"
         modelled = "" if power == 1 else f", and are modelled on {scale}"
         notes.append(f"The labels are taken to be never negative{modelled}.")

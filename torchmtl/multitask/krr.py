@@ -157,7 +157,7 @@ class MultiTaskKRR(Estimator[Conditioned]):
 
         `groups` has a value for each row used in the fit, and holds out whole groups in place of single rows.
         """
-        return krr_report(self._fitted.posterior, self._fitted.schema, self._fitted_state, self.solver, groups)
+        return krr_report(self._fitted.posterior, self._fitted.schema, self._fitted_state, groups)
 
     def bounds(self, *, label_bound: float | None = None, delta: float = 0.05, safe: bool = True) -> BoundsTable:
         """Bounds on true minus empirical risk, each holding with probability 1 - `delta`; see `torchmtl.risk`.

@@ -203,8 +203,7 @@ class MultiTaskRegressor(Estimator[Fitted]):
     @property
     def warp_(self) -> float | None:
         """The Box-Cox power of the labels; None if they were left as they are."""
-        power = self._fitted.solution.tuned.warp.power
-        return None if power is None else float(power)
+        return self._fitted.solution.tuned.warp.exponent
 
     @property
     def task_correlation_(self) -> Tensor:

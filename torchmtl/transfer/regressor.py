@@ -249,8 +249,7 @@ class TransferRegressor(Estimator[FittedTransfer]):
     @property
     def warp_(self) -> float | None:
         """The Box-Cox power of the target's labels; None if they were left as they are."""
-        power = self._fitted.adapted.warped.warp.power
-        return None if power is None else float(power)
+        return self._fitted.adapted.warped.warp.exponent
 
     @property
     def missing_labels_(self) -> int:

@@ -66,8 +66,7 @@ class OurSources:
 
     @property
     def power(self) -> float | None:
-        power = self.models[0].solution.tuned.warp.power
-        return None if power is None else float(power)
+        return self.models[0].solution.tuned.warp.exponent
 
     def labels(self, target: View) -> Tensor:
         return torch.cat([model.solution.rows.y for model in self.models])
