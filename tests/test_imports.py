@@ -15,24 +15,25 @@ import torchmtl
 
 PACKAGE = Path(torchmtl.__file__).parent
 BELOW_ESTIMATORS = {"data", "kernels", "solvers", "risk", "report", "training", "validation", "estimator", "threads"}
-BELOW_ESTIMATORS |= {"rows"}
+BELOW_ESTIMATORS |= {"rows", "progress"}
 MAY_IMPORT = {
     "files": set(),
-    "threads": set(),
+    "progress": set(),
+    "threads": {"progress"},
     "migrate": set(),
     "estimator": {"migrate"},
     "kernels": set(),
     "rows": {"kernels", "solvers"},
     "data": {"files", "rows"},
-    "solvers": {"kernels", "threads"},
+    "solvers": {"kernels", "threads", "progress"},
     "risk": {"kernels", "solvers"},
-    "report": {"risk", "solvers", "files"},
-    "training": {"report", "solvers", "estimator", "threads"},
-    "validation": {"data", "solvers", "risk", "kernels", "rows"},
+    "report": {"risk", "solvers", "files", "progress"},
+    "training": {"report", "solvers", "estimator", "threads", "progress"},
+    "validation": {"data", "solvers", "risk", "kernels", "rows", "progress"},
     "gp": BELOW_ESTIMATORS - {"data", "report", "risk"},
     "multitask": BELOW_ESTIMATORS | {"gp"},
     "transfer": BELOW_ESTIMATORS | {"gp", "multitask"},
-    "persistence": {"torchmtl", "estimator", "files", "kernels"},
+    "persistence": {"torchmtl", "estimator", "files"},
     "sklearn": {"torchmtl", "data", "gp"},
     "cli": BELOW_ESTIMATORS | {"torchmtl", "files", "migrate", "gp"},
     "__init__": {"kernels", "multitask", "transfer", "estimator", "persistence"},
@@ -141,3 +142,14 @@ def test_type_checkers_see_every_public_name():
     block = next(node for node in tree.body if isinstance(node, ast.If))
     declared = {alias.asname: node.module for node in block.body for alias in node.names}
     assert declared == {name: getattr(torchmtl, name).__module__ for name in torchmtl.__all__}
+
+
+def test_the_commands_import_only_what_they_use(tmp_path):
+    table, run = tmp_path / "rows.csv", tmp_path / "run"
+    table.write_text("x,y,site\n" + "".join(f"{at % 7},{at * 37 % 11},{'ab'[at % 2]}\n" for at in range(30)))
+
+    def loaded(*words):
+        return loaded_by(f"from torchmtl.cli import main; assert not main({list(map(str, words))})")
+
+    assert not loaded("fit", table, "--target", "y", "--task", "site", "--out", run) & {"lightning", "gpytorch"}
+    assert not loaded("predict", run, table, "--out", tmp_path / "p.csv") & (HEAVY - {"pandas"} | {"gpytorch"})

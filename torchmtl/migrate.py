@@ -24,6 +24,8 @@ def upgrade(state: Any) -> Any:
         return state | {"fields": [field if "reading" in field else _field(field) for field in state["fields"]]}
     added = next((entries for keys, entries in _ADDED if keys <= state.keys()), {})
     state = added | {key: upgrade(value) for key, value in state.items()}
+    if "calibration" in state and "trend" in state.get("solution", {}).get("state", {}):
+        state["calibration"] = None  # `solvers.earlier` gives such a model other variances
     if "time" not in state and {"scaler", "tuned"} <= state.keys():
         return _regressor(state)
     return _transfer(state) if "time" not in state and {"sources", "target"} <= state.keys() else state

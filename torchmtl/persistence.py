@@ -23,9 +23,8 @@ from torch import Tensor, nn
 import torchmtl
 from torchmtl.estimator import Estimator, to_device
 from torchmtl.files import replacing
-from torchmtl.kernels import blueprint
 
-FORMAT = 4
+FORMAT = 5
 
 
 class _MissingPartError(ValueError):
@@ -141,7 +140,7 @@ def _describe(value: Any, name: str) -> Any:
         return [_describe(item, f"{name}.{index}") for index, item in enumerate(value)]
     kind = type(value).__name__
     ours = isinstance(value, Estimator) and _estimator_class(kind) is type(value)
-    arguments = value.settings() if ours else blueprint.arguments(value)
+    arguments = value.settings() if ours else _blueprint().arguments(value)
     if arguments is None:
         return {"part": name.removeprefix("model."), "class": kind}
     return {"class": kind, "arguments": {key: _describe(item, f"{name}.{key}") for key, item in arguments.items()}}
@@ -160,9 +159,10 @@ def _rebuild(plan: Any, parts: Mapping[str, Any]) -> Any:
             )
         return parts[plan["part"]]
     arguments = {key: _rebuild(item, parts) for key, item in plan["arguments"].items()}
-    if plan["class"] in blueprint.STOCK:
-        return blueprint.build(plan["class"], arguments)
     kind: type[nn.Module] | None = _estimator_class(plan["class"])
-    if kind is None:
-        raise KeyError(plan["class"])
-    return kind(**arguments)
+    return _blueprint().build(plan["class"], arguments) if kind is None else kind(**arguments)
+
+
+def _blueprint() -> Any:
+    """It imports GPyTorch, which a model with the default kernels does not need."""
+    return import_module("torchmtl.kernels.blueprint")

@@ -49,6 +49,12 @@ class Rows:
         vars(rows).update(twins=self.twins, repeats=self.repeats)
         return rows
 
+    def with_twins(self, twins: Groups) -> Rows:
+        """The same rows, with `twins` as they are known to be."""
+        rows = replace(self)
+        vars(rows).update(twins=twins)
+        return rows
+
     def trusted(self, trust: Tensor) -> Rows:
         """With each weight times its `trust`, and without the rows where that is 0."""
         rows = self.reweighted(trust)
@@ -73,7 +79,7 @@ class Rows:
         differ = twins.sum((self.y != self.y[twins.first][twins.of_row]).to(self.y)) > 0
         return (twins.sum(torch.ones_like(self.y)) - 1) * differ
 
-    @property
+    @cached_property
     def independence(self) -> Tensor:
         """What each row counts for among independent labels: 1, or its share of its copies."""
         return ((self.repeats + 1) / self.twins.sum(torch.ones_like(self.y)))[self.twins.of_row]

@@ -10,6 +10,8 @@ from typing import TypeVar
 import torch
 from torch import Tensor
 
+from torchmtl.progress import counted
+
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
@@ -24,7 +26,7 @@ def spread(work: Callable[[Item], Result], items: Iterable[Item], like: Tensor) 
     items, threads = list(items), torch.get_num_threads()
     workers = min(threads, MOST_WORKERS)
     if workers == 1 or len(items) < 2 * workers or not like.is_cpu:
-        yield from map(work, items)
+        yield from map(work, counted(items, len(items)))
         return
     graph, inference = torch.is_grad_enabled(), torch.is_inference_mode_enabled()  # both are per thread
 
@@ -34,7 +36,7 @@ def spread(work: Callable[[Item], Result], items: Iterable[Item], like: Tensor) 
 
     pool = ThreadPoolExecutor(workers, initializer=_set_threads, initargs=(threads // workers,))
     try:
-        yield from pool.map(run, items)
+        yield from counted(pool.map(run, items), len(items))
     finally:
         pool.shutdown(cancel_futures=True)
         torch.set_num_threads(threads)  # the workers' setting is also the default for new threads

@@ -17,7 +17,7 @@ import numpy as np
 import pandas as pd
 import torch
 
-from experiments.benchmarks import cases, datasets, gpu, ours, peers, reading, thresholds
+from experiments.benchmarks import cases, datasets, gpu, ours, peers, reading, startup, thresholds
 from experiments.benchmarks.best_peer import Splits, best_peer, multi_task_splits
 from experiments.benchmarks.hard_data import KINDS, hard_case, smooth_case
 from experiments.benchmarks.options import add_data
@@ -71,10 +71,12 @@ class Suites:
         "episodes",
         "dated",
         "growth",
+        "sizes",
         "thresholds",
         "exact",
         "ranks",
         "interfaces",
+        "startup",
         "reading",
         "gpu",
     )
@@ -150,8 +152,8 @@ class Suites:
     def large(self) -> Records:
         parts = cases.split(datasets.beijing(self.folder), 0.75, 0, 2000)
         yield from self._race("beijing, random hours", parts, "regressor", "boosted_trees", "nystroem")
-        for rows, tasks in ((100_000, 100), (1_000_000, 100), (40_000, 2000)):
-            yield from self._race(f"{rows:,} rows in {tasks:,} tasks", smooth_case(rows, tasks, 5), "regressor")
+        for rows, tasks in ((15_000, 5000), (40_000, 2000), (1_000_000, 100_000)):
+            yield from self._race(f"{rows:,} rows in {tasks:,} tasks", smooth_case(rows, tasks, 5), "with_intervals")
 
     def months(self) -> Records:
         """The product's time includes its intervals."""
@@ -179,9 +181,15 @@ class Suites:
         everything["smooth"] = [Rows(*part) for part in smooth_case(300_000, 10, 20)]
         for name, (train, test) in everything.items():
             orders = [np.random.default_rng(seed).permutation(len(train.y)) for seed in range(3)]
-            for rows in (1000, 2000, 4000, 6000, 6100, 7000, 12_000, 25_000, 60_000):
+            for rows in (1000, 2000, 3000, 4000, 7000, 12_000, 25_000, 60_000):
                 errors = [rmse(test.y, ours.regressor(train.take(order[:rows]), test)) for order in orders]
                 yield {"case": name, "rows": rows, "rmse": np.mean(errors), "draws": np.round(errors, 4)}
+
+    def sizes(self) -> Records:
+        """Time and memory against rows, with intervals for 1,000 more."""
+        for rows in (500, 1000, 2000, 5000, 10_000, 30_000, 100_000, 300_000, 1_000_000):
+            train, test = smooth_case(rows, 100, 5)
+            yield from self._race(f"{rows:,} rows", (train, Rows(*test).take(np.arange(1000))), "with_intervals")
 
     def thresholds(self) -> Records:
         return thresholds.records(self.folder)
@@ -235,6 +243,9 @@ class Suites:
                 "SeriesTransfer",
             ):
                 yield {"case": name, "method": estimator, **_in_process(parts, estimator)}
+
+    def startup(self) -> Records:
+        return startup.records()
 
     def reading(self) -> Records:
         return reading.records()

@@ -13,7 +13,7 @@ from experiments.benchmarks.hard_data import smooth_case
 from experiments.benchmarks.rows import Rows
 from torchmtl.data.datasets.fetching import Folder
 
-JOINT = {1500: 3, 6000: 2}  # the rows just below a threshold, and the draws to average
+JOINT = {750: 3, 1500: 3, 3000: 3, 6000: 3}  # the rows just below a threshold, and the draws to average
 TRANSFER = {40: 4, 200: 4}
 
 

@@ -226,9 +226,7 @@ def test_output_that_cannot_encode_a_name_does_not_fail_the_run(tmp_path, monkey
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_during_tuning_gives_its_status_and_leaves_nothing(fitted, tmp_path, monkeypatch, number):
-    monkeypatch.setattr(
-        "lightning.pytorch.loggers.TensorBoardLogger.log_metrics", lambda *_, **__: signal.raise_signal(number)
-    )
+    monkeypatch.setattr("torchmtl.training.events.EventLog.log_metrics", lambda *_, **__: signal.raise_signal(number))
     before = signal.signal(signal.SIGINT, signal.default_int_handler)  # background jobs ignore it
     try:
         assert (

@@ -143,7 +143,7 @@ def test_large_data(device, tmp_path):
     rows, new = episodes(200), episodes(100, seed=1)
     with small_cells():
         host, there = (tm.MultiTaskRegressor().to(where).fit(*rows) for where in ("cpu", device))
-        assert solver_of(there).base.prior is not None and solver_of(there)._state["fading"] is not None
+        assert solver_of(there).prior is not None and solver_of(there)._state["fading"] is not None
         assert rmse(there, *new) == pytest.approx(rmse(host, *new), rel=0.01) and str(there.report())
     tm.save(there, tmp_path / "model.pt")
     moved = tm.load(tmp_path / "model.pt")

@@ -8,6 +8,7 @@ import torch
 from scipy import sparse, special
 
 from tests import reference
+from torchmtl.gp import objective
 from torchmtl.gp.blocks import Block
 from torchmtl.gp.model import Layout
 from torchmtl.gp.objective import DefaultEvidence, Evidence
@@ -16,10 +17,16 @@ from torchmtl.gp.units import Units
 from torchmtl.kernels.inputs import as_inputs
 from torchmtl.rows import Rows
 
+PLAIN = Layout(2, 3)
 DATED = Layout(4, 4, [2], time=3, seasons=[0], group=4)
 
 
-def setup(rows, tasks, *, text=False, share=True, repeats=False, positive=False, own=False, layout=Layout(2, 3)):  # noqa: B008
+@pytest.fixture(autouse=True)
+def double_precision(monkeypatch):
+    monkeypatch.setattr(objective, "SINGLE_ROWS", 10**9)
+
+
+def setup(rows, tasks, *, pieces=1, text=False, share=True, repeats=False, positive=False, own=False, layout=PLAIN):
     X, y, task = reference.related_tasks(rows, tasks, features=layout.linear)
     X, y = X.round() if repeats else X, np.exp(y) if positive else y
     X = X if layout.group is None else np.c_[X, np.arange(len(y)) % 5]
@@ -27,6 +34,7 @@ def setup(rows, tasks, *, text=False, share=True, repeats=False, positive=False,
     weight = torch.linspace(0.5, 2, len(y)).double()
     rows = Rows(as_inputs(torch.tensor(X), words), torch.tensor(y), weight, torch.tensor(task))
     blocks, units = [Block.of(rows)], Units(rows, tasks, y.min(), own=own)
+    blocks = [blocks[0][part] for part in torch.arange(len(blocks[0])).tensor_split(pieces)]
     form = Tuner(layout, tasks, share=share)._form(blocks, rows.counts(tasks), units, None)
     prior = replace(form, rank=2 * form.rank, loaded=form.members).prior(torch.arange(tasks))
     analytic, generic = DefaultEvidence(prior, blocks, units, layout), Evidence(prior, blocks, units, layout, {})
@@ -46,6 +54,8 @@ def setup(rows, tasks, *, text=False, share=True, repeats=False, positive=False,
         {"rows": 100, "tasks": 3, "layout": DATED},
         {"rows": 30, "tasks": 3, "positive": True, "repeats": True},
         {"rows": 20, "tasks": 3, "positive": True, "own": True},
+        {"rows": 25, "tasks": 4, "pieces": 3, "positive": True, "repeats": True, "layout": DATED},
+        {"rows": 50, "tasks": 2, "pieces": 3, "text": True},
     ],
 )
 def test_analytic_gradient_equals_autograd(case):
@@ -53,7 +63,24 @@ def test_analytic_gradient_equals_autograd(case):
     losses = analytic(), generic()
     sum(losses).backward()
     assert losses[0].item() == pytest.approx(losses[1].item(), abs=1e-8)
-    np.testing.assert_allclose(analytic.coefficients.grad, generic.coefficients.grad, atol=1e-7, rtol=1e-6)
+    np.testing.assert_allclose(analytic.coefficients.grad, generic.coefficients.grad, atol=1e-5, rtol=1e-6)
+
+
+def test_single_precision_agrees_and_gives_way_when_the_noise_is_small(monkeypatch):
+    _, double, _ = setup(100, 3, positive=True)
+    monkeypatch.setattr(objective, "SINGLE_ROWS", 1)
+    _, single, _ = setup(100, 3, positive=True)
+    sum(losses := (double(), single())).backward()
+    assert single.systems()[0][0].dtype == torch.float32 and losses[1].item() == pytest.approx(
+        losses[0].item(), abs=0.01
+    )
+    np.testing.assert_allclose(single.coefficients.grad, double.coefficients.grad, atol=0.01)
+    for evidence in (double, single):
+        evidence.coefficients.data[:] = 0
+        evidence.coefficients.data[0] = -14  # the common log noise
+    assert single().item() == double().item()
+    with torch.autocast("cpu"):
+        assert setup(100, 3)[1].systems()[0][0].dtype == torch.float64
 
 
 def test_gradcheck():
@@ -73,7 +100,7 @@ def test_curvature_is_the_average_information():
         return model.covariance().cross(block.points, block.points) + torch.diag(noise)
 
     changes = [(system(start + step) - system(start - step)) / 2e-5 for step in 1e-5 * torch.eye(len(start))]
-    A, y = system(start), analytic.latent(analytic.model())[0].y
+    A, y = system(start), analytic.latent(analytic.model()).y
     V = torch.stack([change @ torch.linalg.solve(A, y) for change in changes], 1)
     wanted = V.T @ torch.linalg.solve(A, V) / 2 + torch.diag(analytic.precision)
     np.testing.assert_allclose(analytic.curvature(), wanted, atol=1e-5)

@@ -237,3 +237,24 @@ def test_silent_unless_given_a_logger(tmp_path, monkeypatch, capfd, recwarn):
 def test_bad_input(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+def test_the_kept_answer_follows_edits_of_the_rows_and_of_the_results(model):
+    rows = torch.tensor(NEW)
+    first, (lower, _) = model.predict(rows, 0), model.predict_interval(rows, 0)
+    wanted = first.clone(), lower.clone()
+    first.zero_(), lower.zero_()
+    close(model.predict(rows, 0), wanted[0], 1e-14)
+    close(model.predict_interval(rows, 0)[0], wanted[1], 1e-14)
+    assert not torch.equal(model.predict(rows, 1), wanted[0])
+    model.predict(rows, 0)
+    moved = model.predict_interval(rows.add_(1), 0)[0]
+    close(moved, copy.deepcopy(model).predict_interval(NEW + 1, 0)[0], 1e-12)
+    assert model.predict(rows.requires_grad_(), 0).requires_grad
+
+
+def test_counts_get_less_noise_where_they_are_large():
+    rng = np.random.default_rng(0)
+    size, task, x = np.exp(np.linspace(0, 7, 150)), np.arange(450) % 150, rng.normal(size=450)
+    noise = tm.MultiTaskRegressor().fit(x, rng.poisson(size[task] * np.exp(x / 2)), task).noise_
+    assert noise[:30].mean() > 3 * noise[-30:].mean()

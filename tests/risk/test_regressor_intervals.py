@@ -7,6 +7,7 @@ import torch
 
 import torchmtl as tm
 from tests.reference import related_tasks
+from torchmtl.validation.calibration import Calibration
 
 
 def covered(model, X, y, task, coverage=0.9):
@@ -94,3 +95,12 @@ def test_stability_is_in_the_labels_units_and_under_its_bound(model):
     assert table.measured.own_task.tolist() == pytest.approx([own_row[task == t].max() for t in range(3)], rel=0.2)
     assert (table.measured.any_task <= table.bound.any_task).all()
     assert len(str(table).splitlines()) == 4 and model.bounds().overall.vacuous
+
+
+def test_heavy_tails_in_a_few_tasks_do_not_narrow_the_others_intervals():
+    generator = torch.Generator().manual_seed(0)
+    scores, task = torch.randn(20_000, generator=generator, dtype=torch.float64), torch.arange(20_000) % 10
+    scores[:200:10] *= 60
+    found = Calibration.of(scores, task, 10, 0.0)
+    upper = found.quantiles(torch.tensor([0.95]).double(), torch.arange(1, 10), torch.ones(9).double())[:, 0]
+    assert (upper * found.spread[1:]).mean().item() == pytest.approx(1.645, rel=0.07)

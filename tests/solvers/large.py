@@ -5,22 +5,27 @@ from contextlib import contextmanager
 import numpy as np
 import pytest
 
-from torchmtl.gp import large, network, subsample
-from torchmtl.solvers import cells, choose, local, lowrank
+from torchmtl.gp import network, residuals, subsample, tuning
+from torchmtl.solvers import basis, cells, choose, local, trend
 
 
 @contextmanager
 def small_cells():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(choose, "EXACT_ROWS", 600)
+        patch.setattr(choose, "ALWAYS_EXACT", 1)
+        patch.setattr(tuning, "LOCAL_ROWS", 600)
         patch.setattr(cells, "CELL_ROWS", (150, 150))
-        patch.setattr(large, "TUNING_ROWS", (100, 100))
+        patch.setattr(residuals, "TUNING", ((100, 6), (100, 8)))
         patch.setitem(local.BATCH_ENTRIES, "cpu", 4 * 150**2)
-        patch.setattr(lowrank, "SHARED_RANKS", (32, 64))
-        patch.setattr(lowrank, "OWN_RANKS", (8, 16))
+        patch.setattr(basis, "LANDMARKS", 64)
+        patch.setattr(basis, "MOST_SHARED", 48)
+        patch.setattr(basis, "ANCHORS", 16)
+        patch.setattr(trend, "WHOLE_ROWS", 2000)
+        patch.setattr(trend, "PILOT_ROWS", 1500)
         patch.setattr(network, "STEPS", 300)
-        patch.setattr(subsample, "WHOLE", 400)
-        patch.setattr(subsample, "BLOCK_ROWS", 150)
+        patch.setattr(subsample, "BLOCK_ROWS", 400)
+        patch.setattr(subsample, "SCATTERED", (150, 4))
         yield patch
 
 

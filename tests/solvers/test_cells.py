@@ -12,7 +12,6 @@ from torchmtl.kernels import covariance
 from torchmtl.solvers import local
 from torchmtl.solvers.partition import Partition
 from torchmtl.solvers.posterior import Problem
-from torchmtl.solvers.team import ALONE
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -135,16 +134,16 @@ def test_cells_that_do_not_factorise_get_jitter():
     points, y = covariance.Points(X, task), X[:, 0].sin()
     fits = local.LocalFits(Problem(covariance.Covariance.of(kernel), points, y, 1e-20 + 0 * y), Partition.of(X, 150))
     with pytest.warns(UserWarning, match="ridge is too small"), torch.no_grad():
-        np.testing.assert_allclose(fits.mean(points, fits.weights(ALONE), None), y, atol=0.01)
+        np.testing.assert_allclose(fits.mean(points, fits.solve()[0], None), y, atol=0.01)
         assert fits.jitter > 0 and fits.variance(points, None).max() < 1e-3
 
 
 def test_partition_cuts_at_the_median_of_the_leading_direction():
-    z = np.random.default_rng(0).normal(size=(801, 3)) @ [[3, 2, 0], [0, 1, 0], [0, 0, 0.5]]
+    z = np.random.default_rng(0).normal(size=(241, 3)) @ [[3, 2, 0], [0, 1, 0], [0, 0, 0.5]]
     position = z @ np.linalg.svd(z - z.mean(0))[2][0]
-    partition = Partition.of(torch.tensor(z), 201)
-    halves = set(position.argsort()[:400]), set((-position).argsort()[:400])
-    assert set(partition.order[:400].tolist()) in halves
+    partition = Partition.of(torch.tensor(z), 61)
+    halves = set(position.argsort()[:120]), set((-position).argsort()[:120])
+    assert set(partition.order[:120].tolist()) in halves
     assert partition.band[-1].item() == pytest.approx(0.25 * position.std(ddof=1))
 
 

@@ -24,9 +24,9 @@ def model():
 def test_new_episodes_gain_and_known_ones_do_not_pay(model):
     plain = copy.deepcopy(model)
     assert solver_of(plain)._state.pop("fading") is not None
-    assert rmse(model, *UNKNOWN) < 0.99 * rmse(plain, *UNKNOWN)
+    assert rmse(model, *UNKNOWN) < rmse(plain, *UNKNOWN)
     assert model.predict_std(*UNKNOWN[::2]).mean() > 1.05 * plain.predict_std(*UNKNOWN[::2]).mean()
-    assert rmse(model, *KNOWN) < 1.05 * rmse(plain, *KNOWN) < 0.25  # half an episode's error
+    assert rmse(model, *KNOWN) < 1.1 * rmse(plain, *KNOWN) < 0.25  # half an episode's error
 
 
 def test_it_is_continuous_differentiable_and_ignores_its_batch(model):

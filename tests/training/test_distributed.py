@@ -74,7 +74,7 @@ def assert_same_as_alone(paths, device):
     X, y, task = episodes(200)
     with small_cells(), limited(1):
         alone = tm.MultiTaskRegressor().to(device).fit(X, y, task)
-    assert solver_of(alone).base.prior is not None and solver_of(alone)._state["fading"] is not None
+    assert solver_of(alone).prior is not None and solver_of(alone)._state["fading"] is not None
     for path in paths:
         found = tm.load(path).predict(X + 0.01, task)
         np.testing.assert_allclose(found, alone.predict(X + 0.01, task).cpu(), rtol=0, atol=1e-8)

@@ -22,7 +22,7 @@ class Rosenbrock(torch.nn.Module):
 def test_equals_a_hand_written_loop_and_logs_each_step_once(tmp_path):
     objective, plain = Rosenbrock(), Rosenbrock()
     module = ObjectiveModule(objective)
-    losses = minimise(module, max_steps=100, logger=as_logger(tmp_path))
+    losses = minimise(module, max_steps=100, logger=as_logger(tmp_path, for_trainer=True))
     optimiser = torch.optim.LBFGS(
         plain.parameters(),
         max_iter=1,

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import atexit
+import gc
 import io
 import os
 import signal
@@ -23,6 +25,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     before = signal.signal(signal.SIGTERM, _interrupt)  # So that drafts are cleared away.
     if isinstance(sys.stdout, io.TextIOWrapper):  # Redirected output on Windows cannot encode every name.
         sys.stdout.reconfigure(errors="backslashreplace")
+    if arguments is None:  # The process is ours. Looking for garbage among the imports' objects is a fifth of its time.
+        gc.set_threshold(100_000)
+        atexit.register(gc.freeze)
     try:
         command, options = parse(arguments)
         module = import_module(f"torchmtl.cli.{'predicting' if command == 'predict' else 'fitting'}")

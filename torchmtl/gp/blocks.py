@@ -13,8 +13,7 @@ from torchmtl.gp.warp import Warp
 from torchmtl.kernels.covariance import Points
 from torchmtl.kernels.inputs import SparseRows
 from torchmtl.rows import Rows
-
-_RUN_ROWS = 160  # fewer cost more in calls than in arithmetic
+from torchmtl.solvers.merge import Groups
 
 
 class Latent(NamedTuple):
@@ -35,6 +34,18 @@ class Block:
     @classmethod
     def of(cls, rows: Rows) -> Block:
         return cls(rows, rows.points[rows.twins.first])
+
+    @classmethod
+    def joined(cls, blocks: list[Block]) -> Block:
+        """Their points in order. It is sorted by task only within each."""
+        rows = sum((block.rows for block in blocks[1:]), blocks[0].rows)
+        of_row, first, points, start = [], [], 0, 0
+        for block in blocks:
+            of_row.append(block.rows.twins.of_row + points)
+            first.append(block.rows.twins.first + start)
+            points, start = points + len(block), start + len(block.rows)
+        rows = rows.with_twins(Groups(torch.cat(of_row), torch.cat(first)))
+        return cls(rows, Points(rows.x[rows.twins.first], torch.cat([block.points.task for block in blocks])))
 
     def __len__(self) -> int:
         return len(self.points)
@@ -66,16 +77,3 @@ class Block:
     def sparse_inner(self) -> Tensor | None:
         x = self.points.x
         return x.inner(x) if isinstance(x, SparseRows) else None
-
-    @cached_property
-    def task_runs(self) -> list[slice]:
-        """Slices of rows that hold whole tasks: short ones on the CPU, and one where each call is dear."""
-        if not self.weight.is_cpu:
-            return [slice(0, len(self))]
-        ends = self.points.task.unique_consecutive(return_counts=True)[1].cumsum(0).tolist()
-        runs, start = [], 0
-        for end in ends:
-            if end - start >= _RUN_ROWS or end == len(self):
-                runs.append(slice(start, end))
-                start = end
-        return runs

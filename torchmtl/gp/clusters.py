@@ -8,6 +8,8 @@ from torch import Tensor
 from torchmtl.gp.blocks import Block
 from torchmtl.gp.model import Model
 from torchmtl.gp.objective import Evidence
+from torchmtl.kernels.inputs import as_inputs, dense_part
+from torchmtl.solvers.blocks import task_blocks
 
 MAX_NEW_RANK = 4
 _DRAWS = 12
@@ -21,10 +23,11 @@ class _Scores:
     ) -> None:
         task = block.points.task
         self.factor, self.alpha = factor, alpha
-        self.gain = members[task] * model.gain("own")[task, None]
-        self.gram = model.kernel("own").gram(block.points.x, block.points.x)
+        self.gain = (members[task] * model.gain("own")[task, None]).to(alpha)
+        x = as_inputs(dense_part(x := block.points.x).to(alpha), getattr(x, "sparse", None))
+        self.gram = model.to(alpha.dtype).kernel("own").gram(x, x)
         whitened = torch.empty_like(self.gram)
-        for run in block.task_runs:
+        for run in task_blocks(task):
             whitened[run] = (precision[run, run] * (task[run, None] == task[run])) @ self.gram[run]
         self.variance = self.gain.square().T @ (whitened * whitened.T) @ self.gain.square()
         self.expected = self.gain.T @ (precision * self.gram) @ self.gain
@@ -35,7 +38,7 @@ class _Scores:
 
     def simulated(self, generator: torch.Generator) -> Tensor:
         """For labels drawn from the model itself."""
-        noise = torch.randn(len(self.alpha), 1, generator=generator, dtype=self.alpha.dtype, device="cpu")
+        noise = torch.randn(len(self.alpha), 1, generator=generator, dtype=torch.float64, device="cpu")
         return self.at(torch.linalg.solve_triangular(self.factor.T, noise.to(self.alpha), upper=True)[:, 0])
 
 
@@ -56,4 +59,4 @@ def missed_loadings(evidence: Evidence, members: Tensor) -> Tensor:
         draws = torch.stack([weight * sum(score.simulated(generator) for score in scores) for _ in range(_DRAWS)])
         chance = torch.linalg.eigvalsh(draws)[:, -1]
         edge = torch.maximum(edge, chance.mean() + 3 * chance.std())
-    return vectors[:, values > edge][:, -MAX_NEW_RANK:] * len(values) ** 0.5
+    return vectors[:, values > edge][:, -MAX_NEW_RANK:].to(members) * len(values) ** 0.5

@@ -1,8 +1,9 @@
-"""The default model's likelihood on one block of rows, with what its gradient and curvature need, analytically.
+"""The default model's likelihood on a batch of blocks, with what its gradient and curvature need, analytically.
 
 With A the covariance of the labels, α = A⁻¹y and W = A⁻¹ - ααᵀ, the negative log-likelihood has the gradient
 ½ Σ W∘∂A, and the average information ½ (∂_i A α)ᵀ A⁻¹ (∂_j A α) stands in for its Hessian. So each hyperparameter
 needs one vector, ∂A α, and one number, Σ W∘∂A. Both come from matrix products with the kernel's own values.
+A *table* has a column for each entry of a hyperparameter, which holds that vector and then that number.
 """
 
 from __future__ import annotations
@@ -10,206 +11,180 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
-from torchmtl.gp.blocks import Block, Latent
+from torchmtl.gp.batch import Batch, Tiles
+from torchmtl.gp.blocks import Latent
 from torchmtl.gp.model import NOISE_FLOOR, NOISE_SWING, Model, Values
-from torchmtl.kernels.blend import BlendKernel, squared_distances
-from torchmtl.kernels.inputs import dense_part
-from torchmtl.solvers.linalg import cholesky_solve, inverse, try_cholesky
-
-_PATCH_ROWS = 256  # few enough to follow the triangle and stay in cache
-
-
-class _Patch:
-    """Some rows of one part's matrix, from the diagonal rightwards, with the pieces that its derivatives reuse."""
-
-    def __init__(self, part: _Part, rows: slice, stop: int) -> None:
-        self.rows, self.columns, self.beyond = rows, slice(rows.start, stop), slice(rows.stop, stop)
-        self.height, columns, kernel = rows.stop - rows.start, self.columns, part.kernel
-        self.squared = squared_distances(part.z[rows], part.z[columns])
-        self.sparse = None
-        if (inner := part.block.sparse_inner) is not None:
-            apart = inner.diagonal()[rows, None] + inner.diagonal()[columns] - 2 * inner[rows, columns]
-            self.sparse = kernel.slopes[-1] * inner[rows, columns], kernel.scales[-1] ** 2 * apart
-            self.squared += self.sparse[1]
-        self.decay, self.rough, self.smooth = kernel.profiles(self.squared)
-        self.values = (self.rough + self.smooth).addmm_(part.x[rows], part.x[columns].T)
-        if self.sparse:
-            self.values += self.sparse[0]
-        self.pairs = part.dense[rows, None], part.dense[columns]
-        for extra in kernel.extras:
-            self.values += extra(*self.pairs)
-        self.coupling = part.coupling(rows, columns)
-
-    def multiply(self, out: Tensor, matrix: Tensor, vectors: Tensor) -> None:
-        """Add to `out` this patch's share of a symmetric matrix times `vectors`, its mirror image included."""
-        out[self.rows] += _product(matrix, vectors[self.columns])
-        out[self.beyond] += matrix[:, self.height :].T @ vectors[self.rows]
+from torchmtl.gp.prior import Derivatives
+from torchmtl.kernels.blend import squared_distances
+from torchmtl.kernels.inputs import Inputs, dense_part
+from torchmtl.solvers.linalg import cholesky_or_nan, cholesky_solve, inverse
 
 
 class _Part:
-    """The shared or the own term of A."""
+    """The shared or the own term of A, with the pieces that its derivatives reuse."""
 
-    def __init__(self, model: Model, name: str, block: Block) -> None:
-        self.model, self.name, self.block, self.task = model, name, block, block.points.task
-        self.kernel: BlendKernel = model.blend(name)
-        self.z, self.x = self.kernel.stretch(block.points.x), self.kernel.tilt(block.points.x)
-        self.dense, self.factor = dense_part(block.points.x), model.gain(name)[self.task, None]
+    def __init__(self, model: Model, name: str, tiles: Tiles) -> None:
+        self.model, self.name, self.tiles = model, name, tiles
+        self.kernel = kernel = model.blend(name)
+        sparse = tiles.inner is not None
+        z = tiles.x[..., : len(kernel.scales) - sparse]
+        self.z = (z - z.mean(1, keepdim=True)) * kernel.scales[: z.shape[-1]]
+        x = tiles.x[..., : len(kernel.slopes) - sparse]
+        self.x = x * kernel.slopes[: x.shape[-1]].sqrt()
+        self.squared, self.sparse = squared_distances(self.z, self.z), None
+        if tiles.inner is not None:
+            norms = tiles.inner.diagonal(0, 1, 2)
+            apart = (norms[:, :, None] + norms[:, None]).sub_(tiles.inner, alpha=2)
+            self.sparse = kernel.slopes[-1] * tiles.inner, apart.mul_(kernel.scales[-1] ** 2)
+            self.squared += self.sparse[1]
+        self.decay, self.rough, self.smooth = kernel.profiles(self.squared)
+        self.values = (self.rough + self.smooth).baddbmm_(self.x, self.x.mT)
+        if self.sparse:
+            self.values += self.sparse[0]
+        self.pairs = tiles.x[:, :, None], tiles.x[:, None]
+        for extra in kernel.extras:
+            self.values += extra(*self.pairs)
+        self.factor = model.gain(name)[tiles.task, None]
         if name == "shared":
-            self.factor = self.factor * model.values["loadings"][self.task]
-        step = _PATCH_ROWS if self.task.is_cpu else len(block)
-        self.patches = [
-            _Patch(self, slice(start, min(start + step, run.stop)), run.stop)
-            for run in ([slice(0, len(block))] if name == "shared" else block.task_runs)
-            for start in range(run.start, run.stop, step)
-        ]
+            self.factor = self.factor * model.values["loadings"][tiles.task]
+        self.coupling = (self.factor @ self.factor.mT).mul_(tiles.mask)
 
-    def coupling(self, rows: slice, columns: slice) -> Tensor:
-        """The task matrix, for each pair of rows."""
-        if self.name == "shared":
-            return self.factor[rows] @ self.factor[columns].T
-        return torch.where(self.task[rows, None] == self.task[columns], self.factor[rows].square(), 0)
+    def rounding(self) -> Tensor:
+        """The size of the numbers that cancel in its distances, as it shows in A."""
+        kernel = self.kernel
+        reach = (self.z.square().sum(-1) * self.factor.square().sum(-1)).max()
+        return (reach * (kernel.rough + kernel.smooth * kernel.ratio))[0]
 
-    def kernel_derivatives(self, w: Tensor, alpha: Tensor) -> Values:
-        kernel, z, x, size = self.kernel, self.z, self.x, len(alpha)
-        named = {name.partition(".")[2]: v for name, v in self.model.values.items() if name.startswith(self.name)}
-        out = {field: alpha.new_zeros(size + 1, len(values)) for field, values in named.items() if field != "gain"}
-        scales, slopes = out["scales"][:, : z.shape[1]], out["slopes"][:, : x.shape[1]]
-        powers = torch.cat([z, z.square(), torch.ones_like(alpha)[:, None]], 1)
-        powers_alpha, x_alpha, products = powers * alpha[:, None], x * alpha[:, None], torch.zeros_like(powers)
-        for patch in self.patches:
-            rows, columns = patch.rows, patch.columns
-            twice = w[rows, columns] * 2  # entries off the diagonal square stand for their mirror images too
-            twice[:, : patch.height] /= 2
-            smooth = patch.smooth * patch.coupling
-            slope = (patch.decay * patch.coupling).addcmul_(smooth, kernel.ratio)  # -k'(r)/r
-            changes = {"rough": patch.rough * patch.coupling, "smooth": smooth, "ratio": smooth * patch.squared}
-            if patch.sparse:
-                changes |= {"slopes": patch.sparse[0] * patch.coupling, "scales": -slope * patch.sparse[1]}
-            for extra in kernel.extras:
-                changes |= {field: change * patch.coupling for field, change in extra.derivatives(*patch.pairs).items()}
-            for field, change in changes.items():
-                patch.multiply(out[field][:, -1], change, alpha)
-                out[field][-1, -1] += change.flatten() @ twice.flatten()
-            patch.multiply(products, slope, powers_alpha)
-            patch.multiply(slopes, patch.coupling, x_alpha)
-            scales[-1] -= _spread(z[rows], _product(slope.mul_(twice), powers[columns])).sum(0)
-            slopes[-1] += (x[rows] * _product(twice.mul_(patch.coupling), x[columns])).sum(0)
-        scales[:-1] = -_spread(z, products)
-        slopes[:-1] *= x
-        out["ratio"] *= kernel.ratio / -2
-        return {f"{self.name}.{field}": table for field, table in out.items()}
+    def kernel_tables(self, w: Tensor, alpha: Tensor) -> Values:
+        """For the tiles of W, and α in shape (tiles, rows, 1)."""
+        kernel, z, x, coupling = self.kernel, self.z, self.x, self.coupling
+        smooth, coupled = self.smooth * coupling, w * coupling
+        slope = (self.decay * coupling).addcmul_(smooth, kernel.ratio)  # -k'(r)/r
+        columns = {"rough": _column(self.rough * coupling, w, alpha), "smooth": _column(smooth, w, alpha)}
+        columns["ratio"] = _column(smooth.mul_(self.squared).mul_(kernel.ratio / -2), w, alpha)
+        for extra in kernel.extras:
+            for field, change in extra.derivatives(*self.pairs).items():
+                columns[field] = _column(change * coupling, w, alpha)
+        powers = torch.cat([z, z.square(), torch.ones_like(alpha)], -1)
+        columns["scales"] = (
+            -_spread(z, _product(slope, powers * alpha)),
+            -_spread(z, _product(slope * w, powers)).sum((0, 1)),
+        )
+        columns["slopes"] = x * _product(coupling, x * alpha), (x * _product(coupled, x)).sum((0, 1))
+        if self.sparse:
+            for field, change in {"slopes": self.sparse[0] * coupling, "scales": -slope * self.sparse[1]}.items():
+                (products, traces), (last, trace) = columns[field], _column(change, w, alpha)
+                columns[field] = torch.cat([products, last], -1), torch.cat([traces, trace])
+        return {f"{self.name}.{field}": _table(self.tiles, *column) for field, column in columns.items()}
 
-    def task_derivatives(self, w: Tensor, alpha: Tensor) -> Values:
-        gain, task, shared = self.model.gain(self.name), self.task, self.name == "shared"
-        factor = self.factor if shared else torch.ones_like(self.factor)
-        products, traces = torch.zeros_like(factor), torch.zeros_like(factor)
-        by_task = alpha.new_zeros(len(alpha), len(gain) if shared else 0)  # K α, summed over each task's columns
-        for patch in self.patches:
-            rows, columns = patch.rows, patch.columns
-            values = patch.values if shared else patch.values * patch.coupling
-            patch.multiply(products, values, factor * alpha[:, None])
-            patch.multiply(traces, values * w[rows, columns], 2 * factor)
-            if shared:
-                by_task[rows].scatter_add_(1, task[columns].expand_as(values), values * alpha[columns])
-                mirror = values[:, patch.height :] * alpha[rows, None]
-                by_task[patch.beyond] += (
-                    mirror.new_zeros(len(gain), mirror.shape[1]).index_add_(0, task[rows], mirror).T
-                )
-        if not shared:
-            return {"own.gain": _by_task(2 * products[:, 0], traces[:, 0], task, len(gain))}
-        out = {"shared.gain": alpha.new_zeros(len(alpha) + 1, len(gain))}
-        for rank, loading in enumerate(self.model.values["loadings"].T):
-            table = _by_task(products[:, rank], traces[:, rank], task, len(gain))
-            table[:-1].addcmul_(factor[:, rank, None], by_task)
-            out[f"loading.{rank}"] = table.mul_(gain)
-            out["shared.gain"].addcmul_(table, loading)
+    def gain_rows(self, w: Tensor, alpha: Tensor) -> Tensor:
+        """The own gain's derivative: see `Derivatives.of_task`."""
+        term = self.values * self.coupling
+        return 2 * self.tiles.by_point(torch.cat([_product(term, alpha), term.mul_(w).sum(-1, keepdim=True)], -1))
+
+    def loading_tables(self, w: Tensor, alpha: Tensor) -> Values:
+        tiles, gain, values = self.tiles, self.model.gain(self.name), self.values * self.tiles.mask
+        products = tiles.by_point(_product(values, self.factor * alpha))
+        traces = tiles.by_point(_product(values * w, 2 * self.factor))
+        slot = tiles.task + len(gain) * torch.arange(len(values), device=w.device)[:, None]
+        by_task = values.new_zeros(len(values) * len(gain), values.shape[1])  # K α, summed over each task's columns
+        by_task.index_add_(0, slot.flatten(), values.mul_(alpha).flatten(0, 1))
+        by_task = tiles.by_point(by_task.unflatten(0, (len(values), -1)).mT)
+        task, out = tiles.by_point(tiles.task), {}
+        for rank, factor in enumerate(tiles.by_point(self.factor).T):
+            rows = (by_task * factor[:, None]).scatter_add_(1, task[:, None], products[:, rank, None])
+            total = torch.zeros_like(gain).index_add_(0, task, traces[:, rank])
+            out[f"loading.{rank}"] = torch.cat([rows, total[None]]).mul_(gain)
         return out
 
 
-def _product(matrix: Tensor, vectors: Tensor) -> Tensor:
-    """matrix @ vectors, in the orientation in which BLAS is twice as quick for few columns."""
-    return matrix @ vectors if vectors.ndim == 1 else (vectors.T @ matrix.T).T
+def _product(symmetric: Tensor, vectors: Tensor) -> Tensor:
+    """symmetric @ vectors, in the orientation in which BLAS is quicker for few columns."""
+    return (vectors.mT @ symmetric).mT
+
+
+def _column(change: Tensor, w: Tensor, alpha: Tensor) -> tuple[Tensor, Tensor]:
+    return _product(change, alpha), (change.flatten() @ w.flatten())[None]
+
+
+def _table(tiles: Tiles, products: Tensor, traces: Tensor) -> Tensor:
+    return torch.cat([tiles.by_point(products), traces[None]])
 
 
 def _spread(z: Tensor, products: Tensor) -> Tensor:
     """Σ_j G_ij (z_i - z_j)² for each feature, from G @ [z, z², 1]."""
-    width = z.shape[1]
-    return z.square() * products[:, -1:] - 2 * z * products[:, :width] + products[:, width:-1]
+    width = z.shape[-1]
+    return z.square() * products[..., -1:] - 2 * z * products[..., :width] + products[..., width:-1]
 
 
-def _by_task(products: Tensor, traces: Tensor, task: Tensor, num_tasks: int) -> Tensor:
-    """The table for a hyperparameter of each task that touches that task's rows alone."""
-    table = products.new_zeros(len(task) + 1, num_tasks).scatter_(1, task[:, None], products[:, None])
-    table[-1].index_add_(0, task, traces)
-    return table
+class Likelihood:
+    """The matrices have the precision of the batch, and the sums that of the labels.
 
+    Attributes:
+        loss: The negative log-likelihood, up to a constant; infinite if A does not factorise.
+        condition: Roughly how many times rounding is magnified; NaN if A does not factorise.
+        factor, alpha: For each block, the Cholesky factor of A, and α as a column.
+        precision: A⁻¹, once `derivatives` has been called.
+    """
 
-class BlockLikelihood:
-    """`loss` is the negative log-likelihood of a block, up to a constant; infinite if A does not factorise."""
+    def __init__(self, model: Model, batch: Batch, latent: Latent) -> None:
+        rows, own = batch.joined, batch.own
+        self.model, self.batch, self.latent, self.noise = model, batch, latent, model.noise_at(rows.points)
+        model = model.to(batch.dtype)
+        names = {"shared": batch.whole, "own": own}
+        self.parts = {name: _Part(model, name, tiles) for name, tiles in names.items() if model.has(name)}
+        if shared := self.parts.get("shared"):
+            system = (batch.whole.mask * model.values["mean"].mul(2).exp()).addcmul_(shared.values, shared.coupling)
+        else:
+            system = torch.zeros_like(batch.whole.mask)
+        self.level = own.mask * model.values["level"].exp()
+        within = self.level.addcmul(part.values, part.coupling) if (part := self.parts.get("own")) else self.level
+        system.view(-1).index_add_(0, own.entries, within.flatten())  # type: ignore[arg-type]
+        noise, y = batch.padded(torch.stack([self.noise / rows.weight, latent.y], 1).to(system)).split(1, -1)
+        largest = system.diagonal(0, 1, 2).add_(noise[..., 0] + (1 - batch.real)).max()
+        self.factor = cholesky_or_nan(system)
+        self.alpha = cholesky_solve(self.factor, y)
+        loss = (y * self.alpha / 2 + self.factor.diagonal(0, 1, 2).log()[..., None]).sum(dtype=latent.y.dtype)
+        self.loss = (loss + rows.side_loss(latent, self.noise)).nan_to_num(torch.inf, torch.inf, torch.inf)
+        largest = sum((part.rounding() for part in self.parts.values()), largest)
+        self.condition = float(largest / self.factor.diagonal(0, 1, 2).min().square())
 
-    def __init__(self, model: Model, block: Block, latent: Latent) -> None:
-        self.model, self.block, self.latent, self.noise = model, block, latent, model.noise_at(block.points)
-        self.parts = [_Part(model, name, block) for name in ("shared", "own") if model.has(name)]
-        mean = model.values["mean"].mul(2).exp() if "mean" in model.values else latent.y.new_zeros(1)
-        system = mean.repeat(len(block), len(block))
-        system.diagonal().add_(self.noise / block.weight)
-        for part in self.parts:
-            for patch in part.patches:
-                system[patch.rows, patch.columns].addcmul_(patch.values, patch.coupling)
-        for run in block.task_runs:
-            system[run, run] += self._level(run)
-        self._precision: Tensor | None = None
-        self.loss = latent.y.new_full((), torch.inf)
-        if (factor := try_cholesky(system)) is not None:
-            self.factor, self.alpha = factor, cholesky_solve(factor, latent.y)
-            self.loss = latent.y @ self.alpha / 2 + factor.diagonal().log().sum() + block.side_loss(latent, self.noise)
-
-    def _level(self, run: slice) -> Tensor:
-        task = self.block.points.task[run]
-        return torch.where(task[:, None] == task, self.model.values["level"].exp(), 0)
-
-    @property
-    def precision(self) -> Tensor:  # not a cached_property, whose lock would make the blocks wait for each other
-        if self._precision is None:
-            self._precision = inverse(self.factor)
-        return self._precision
-
-    def derivatives(self, bending: Latent | None) -> Values:
-        """For each entry of each hyperparameter, a column that holds ∂A α and then Σ W∘∂A.
-
-        `bending` is the derivative of the labels by the warp's power. A change ∂y acts as ∂A α = -2 ∂y would.
-        """
-        block, alpha = self.block, self.alpha
-        w = torch.addr(self.precision, alpha, alpha, alpha=-1)
-        out = {"level": alpha.new_zeros(len(block) + 1, 1)}
-        for run in block.task_runs:
-            level = self._level(run)
-            out["level"][run, 0] = level @ alpha[run]
-            out["level"][-1] += (level * w[run, run]).sum()
-        for part in self.parts:
-            out |= part.kernel_derivatives(w, alpha) | part.task_derivatives(w, alpha)
+    def derivatives(self, bending: Latent | None, *, loadings: bool) -> Derivatives:
+        """`bending` is the derivative of the labels by the warp's power. A change ∂y acts as ∂A α = -2 ∂y would."""
+        batch, rows = self.batch, self.batch.joined
+        self.precision = inverse(self.factor)
+        w = torch.baddbmm(self.precision, self.alpha, self.alpha.mT, alpha=-1)
+        alpha = batch.whole.by_point(self.alpha)
+        given = {"shared": (w, self.alpha), "own": (batch.own.cut_from(w), alpha[batch.own.point])}
+        alpha, noise, free = alpha[:, 0].to(self.noise), self.noise, self.noise - NOISE_FLOOR
+        traces = batch.whole.by_point(w.diagonal(0, 1, 2)) / rows.weight
+        traces = traces + (rows.repeats - self.latent.scatter / noise) / noise
+        tables, of_task = self._by_noise(free * alpha / rows.weight, free * traces, rows.points.x)
+        tables["level"] = _table(batch.own, *_column(self.level, *given["own"]))
+        for name, part in self.parts.items():
+            tables |= part.kernel_tables(*given[name])
+        if "own" in self.parts:
+            of_task["own.gain"] = self.parts["own"].gain_rows(*given["own"])
+        if loadings:
+            tables |= self.parts["shared"].loading_tables(*given["shared"])
         if bending is not None:
-            gradient = alpha @ bending.y + (bending.scatter / self.noise).sum() / 2 - bending.log_jacobian
-            out["power"] = 2 * torch.cat([-bending.y, gradient[None]])[:, None]
-        noise, free = self.noise, self.noise - NOISE_FLOOR
-        traces = w.diagonal() / block.weight + (block.repeats - self.latent.scatter / noise) / noise
-        return out | self._by_noise(free * alpha / block.weight, free * traces)
+            gradient = alpha @ bending.y + (bending.scatter / noise).sum() / 2 - bending.log_jacobian
+            tables["power"] = 2 * torch.cat([-bending.y, gradient[None]])[:, None]
+        return Derivatives(tables, of_task)
 
-    def repeat_derivatives(self, bending: Latent | None) -> Values:
-        """Rows whose inner products are the curvature that comes from the scatter of twins."""
-        repeated, scatter = self.block.repeats > 0, self.latent.scatter
-        root = (self.block.repeats + scatter / self.noise).sqrt() / 2
-        out = {name: table[:-1][repeated] for name, table in self._by_noise(root, root).items()}
+    def repeat_derivatives(self, bending: Latent | None, repeated: Tensor) -> Derivatives:
+        """For those points, rows whose inner products are the curvature that comes from the scatter of twins."""
+        rows, scatter = self.batch.joined, self.latent.scatter[repeated]
+        root = (rows.repeats[repeated] + scatter / self.noise[repeated]).sqrt() / 2
+        found = self._by_noise(root, root, dense_part(rows.points.x)[repeated])
         if bending is not None:
-            out["power"] = (-root * bending.scatter / scatter)[repeated, None]
-        return out
+            found.tables["power"] = torch.cat([-root * bending.scatter[repeated] / scatter, root[:1]])[:, None]
+        return found
 
-    def _by_noise(self, products: Tensor, traces: Tensor) -> Values:
-        out = {"noise": _by_task(products, traces, self.block.points.task, len(self.model.noise))}
-        x = dense_part(self.block.points.x)
+    def _by_noise(self, products: Tensor, traces: Tensor, x: Inputs) -> Derivatives:
+        x, layout, tables = dense_part(x), self.model.layout, {}
         slope = 1 - (self.model.noise_swing(x) / NOISE_SWING).square()
-        layout = self.model.layout
         for name, columns in {"slopes": x[:, : layout.smooth] * slope[:, None], "gaps": x[:, layout.flags]}.items():
             if f"noise.{name}" in self.model.values:
-                out[f"noise.{name}"] = torch.cat([products[:, None] * columns, traces[None] @ columns])
-        return out
+                tables[f"noise.{name}"] = torch.cat([products[:, None] * columns, traces[None] @ columns])
+        return Derivatives(tables, {"noise": torch.stack([products, traces], 1)})

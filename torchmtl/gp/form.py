@@ -7,16 +7,17 @@ enough that a task or feature with little data keeps the common value.
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
 
-from torchmtl.gp.model import Layout
-from torchmtl.gp.prior import Prior
+from torchmtl.gp.model import Layout, Values
+from torchmtl.gp.prior import Effect, Prior
 
 RELEVANCE_COLUMNS = 1000  # with more dense columns, all share one length-scale and one slope
 SEPARATE_COLUMNS = 100  # with more, a column's relevance is the same for every part of the kernel
+_BY_TASK = ("shared.gain", "own.gain", "noise", "loadings")
 _DOUBTED = 3.0  # taken off the log variance of what extrapolates wildly: a skewed column's line, an RBF kernel in time
 
 
@@ -33,6 +34,7 @@ class Form:
         pace: The log of the number of distinct times in a standard deviation of the time.
         loaded: The tasks whose first loading is tuned. For the others it is 1: what is shared is shared in full.
         local: Whether the model is of another's residuals, and so has its noise up to a factor.
+        heights: See `Units.heights`. The log of a task's noise has a slope in them, "noise.height".
         sharp: A part, a column, and the log scale that the column is expected to have in that part alone.
     """
 
@@ -46,6 +48,7 @@ class Form:
     pace: Tensor
     loaded: Tensor
     local: bool
+    heights: Tensor | None
     sharp: tuple[str, int, Tensor] | None = None
 
     def membership(self, tasks: Tensor) -> Tensor:
@@ -59,6 +62,9 @@ class Form:
         prior.means |= {"noise": zeros + math.log(0.2), "level": zeros[:1] + math.log(0.2)}
         prior.common(3.0, "noise")
         prior.common(3.0, "level")
+        if self.heights is not None:
+            prior.means["noise.height"] = zeros[:1]
+            prior.effects.append(Effect({"noise": self.heights[tasks, None], "noise.height": zeros[:1, None] + 1}, 0.5))
         if self.scales is None or self.slopes is None:
             for part in self.parts:
                 prior.common(1.5, f"{part}.gain")
@@ -80,6 +86,19 @@ class Form:
             design = members if rank else (tasks[:, None] == self.loaded).to(zeros)
             prior.each(1.0 if self.rank > 1 else 0.2, {f"loading.{rank}": design})
         return prior
+
+    def values(self, coefficients: Tensor, tasks: int) -> Values:
+        """The hyperparameters for so many tasks. The prior of them all would be too large to form."""
+        form = self if self.heights is None else replace(self, heights=self.heights.new_zeros(tasks))
+        values = form.prior(torch.cat([self.members, self.members.new_tensor([-1])])).values(coefficients)
+        place = torch.arange(len(self.members), device=self.members.device)
+        place = place.new_full((tasks,), len(place)).index_put_((self.members,), place)
+        values |= {name: values[name][place] for name in _BY_TASK if name in values}
+        return (
+            values
+            if self.heights is None
+            else values | {"noise": values["noise"] + values["noise.height"] * self.heights}
+        )
 
     def _add_columns(self, prior: Prior, part: str) -> None:
         """The kernels on the time, its seasons and the groups. The shared drift is the linear kernel's."""

@@ -2,32 +2,31 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from torchmtl.gp.model import Model
-from torchmtl.gp.network import Network, train
-from torchmtl.rows import Rows
-from torchmtl.solvers import trend
-from torchmtl.solvers.cells import CellsPosterior, cell_rows
+from torchmtl.gp.network import Network, Training
+from torchmtl.gp.residuals import Leftover, TuneResiduals
+from torchmtl.solvers.cells import CellsPosterior
 from torchmtl.solvers.local import row_weights
-from torchmtl.solvers.partition import neighbourhoods, scaled
-from torchmtl.solvers.posterior import Problem
-from torchmtl.solvers.primal import PrimalPosterior
+from torchmtl.solvers.posterior import LeaveOneOut, Problem
 from torchmtl.solvers.team import ALONE, Team
+from torchmtl.solvers.trend import Pilot
 
-TUNING_ROWS = (300, 1000)  # the least and the most, of each neighbourhood on which the second model is tuned
-_FLATTERED_ROWS = 30_000  # up to here the trend follows its own rows' noise, which hides their fine structure
+# After each share of its steps, the share of the held-out squared error that the network must remove.
+_WORTH_TRAINING = ((0.2, 0.02), (1.0, 0.03))
+_MUCH_MISSED = 0.25  # see `AtRows.missed`
 _LEARNING_ROWS = 2000
+_JUDGING_ROWS = 4000
 _SIGNIFICANCE = 4.0  # standard errors
 
 
 class LargePosterior(CellsPosterior):
-    """For a problem made by `model`. The second model is of the same kind, and finds the fine structure.
+    """For a problem made by `model`. The network and the cells are each used only if held-out rows show that they pay.
 
     Args:
         templates: A user's kernels and relation. They say what functions are wanted, so there is then no network.
@@ -42,62 +41,95 @@ class LargePosterior(CellsPosterior):
         *,
         model: Model,
         templates: dict[str, nn.Module],
-        tune_residuals: Callable[[list[Rows], Model], Model],
+        tune_residuals: TuneResiduals,
     ) -> None:
         self.model, self.templates, self.tune_residuals = model, templates, tune_residuals
+        self._screened: tuple[Model, float] | None = None
         super().__init__(problem, state, team)
-        if not state and self.base.in_episodes:
-            self._kept("fading", lambda: self.fits.fading(self.alpha))
+        if not state and self.noise_factor is not None and not team.from_first(self._cells_pay):
+            self.fits = self.noise_factor = None
+            self._state = {"plan": self._state["plan"], "refined": None, "cells": False}
+        if self.noise_factor is None:  # any cells have the first model, which does not describe residuals
+            self.spreading = None
+        elif not state and self.fits and self.trend.state["inflation"] is not None:
+            self._kept("fading", partial(self.fits.fading, self._state["alpha"], self._state["left_out"]))
 
-    def _plan(self, pilot: trend.Pilot) -> dict[str, Any]:
-        layout = self.model.layout
+    def _cells_pay(self) -> bool:
+        """Judged on every row, and not only on the few that the second model was tuned on."""
+        weight = row_weights(self.left.variance + self.problem.noise) * self.left.growth.square()
+        after = self._state["alpha"] * self._state["left_out"]
+        return bool(weight @ after.square() < weight @ self.left.residual.square())
+
+    def _plan(self, pilot: Pilot) -> dict[str, Any]:
+        layout, problem = self.model.layout, pilot.problem
         columns = layout.smooth if layout.time is None else layout.time  # in time, a network could only memorise
-        learned = _learned(pilot.problem, pilot.rows, pilot.fit, columns) if pilot.noisy and not self.templates else {}
-        return trend.plan(pilot, self._prior_mean(learned)) | learned
+        learned, screened = {}, None
+        if pilot.noisy and not self.templates and not pilot.suffices:
+            if (
+                pilot.is_whole
+            ):  # a network memorises so few rows, and hides their fine structure: it must beat the cells
+                screened = Leftover.of(problem, pilot.left, self.model).screened(self.tune_residuals)
+            learned = _learned(pilot, columns, screened[1] if screened else 0.0)
+        trend, left = pilot.plan(self._prior_mean(learned))
+        self._screened = screened if left is pilot.left else None
+        return {"trend": trend, "left": left and list(left)} | learned
 
     def _prior_mean(self, planned: dict[str, Any]) -> Network | None:
         return Network(**planned["network"]) if "network" in planned else None
 
-    def _local_problem(self, residuals: Problem) -> Problem:
-        state = self._kept("refined", lambda: self._tune(residuals))
-        local = Model.from_state(state, self.templates, self.model.layout)
-        self.noise_factor = factor = local.noise / self.model.noise
-        return replace(residuals, covariance=local.covariance(), noise=residuals.noise * factor[residuals.points.task])
+    def _local_problem(self, residuals: Problem) -> Problem | None:
+        leftover = Leftover.of(self.problem, self.left, self.model)
 
-    def _tune(self, residuals: Problem) -> dict[str, Any]:
-        size = min(max(TUNING_ROWS[0], cell_rows(len(residuals)) // 3), TUNING_ROWS[1])
-        count = min(max(4, 8 * TUNING_ROWS[0] // size), max(1, 2 * len(residuals) // 3 // size))
-        near = neighbourhoods(scaled(residuals.covariance, residuals.points), size, count)
-        chosen = residuals[torch.cat(near)]
-        y = self.base.residuals_without(torch.cat(near)) if len(residuals) <= _FLATTERED_ROWS else chosen.y
-        rows = Rows(chosen.points.x, y, self.model.noise[chosen.points.task] / chosen.noise, chosen.points.task)
-        cells = torch.arange(len(rows), device=y.device).split([len(cell) for cell in near])
-        return self.tune_residuals([rows[cell] for cell in cells], self.model).state()
+        def tune() -> dict[str, Any] | None:
+            second = leftover.settled(self.tune_residuals, *(self._screened or leftover.screened(self.tune_residuals)))
+            return None if second is None else second.state()
+
+        if (state := self._kept("refined", tune)) is None:
+            # Small tasks' own parts absorb what the trend misses, so it does not show in their residuals.
+            plain = self.prior is None and self.left.missed > _MUCH_MISSED and self._state.get("cells", True)
+            return residuals if plain else None
+        second = Model.from_state(state, self.templates, self.model.layout)
+        self.noise_factor = second.noise / self.model.noise
+        return leftover.under(second)
+
+    def leave_one_out(self) -> LeaveOneOut:
+        residual, variance = super().leave_one_out()
+        if self.prior is not None:
+            plan = self._state["plan"]
+            residual = residual * plan["flattery"].repeat(len(residual)).index_fill_(0, plan["unseen"], 1)
+        return LeaveOneOut(residual, variance)
 
 
-def _learned(problem: Problem, rows: Tensor, pilot: PrimalPosterior, columns: int) -> dict[str, Any]:
-    """A network, weighted by how it helps the pilot on `rows` where it has seen no label; empty if by chance.
+def _learned(pilot: Pilot, columns: int, rival: float) -> dict[str, Any]:
+    """A network, weighted by how it helps the pilot on rows where it has seen no label; empty if by chance.
 
+    `rival` is the share of the squared error that it must remove in the end, if that is more than usual.
     "flattery" is how much larger the residuals of the other rows would be had it not seen them either.
     """
-    if not isinstance(problem.points.x, Tensor) or len(problem) < _LEARNING_ROWS:
+    problem, rows, sample = pilot.problem, pilot.rows, pilot.sample
+    if len(problem) < _LEARNING_ROWS:
         return {}
-    judging = torch.arange(len(rows), device=rows.device) % max(2, 6 * len(rows) // len(problem)) == 0
+    judging = torch.arange(len(rows), device=rows.device) % max(6, len(rows) // _JUDGING_ROWS) == 0
     seen = torch.ones_like(problem.y, dtype=torch.bool).index_fill_(0, rows[judging], False)
-    if (network := train(problem[seen.nonzero()[:, 0]], columns)) is None:
+    if (training := Training.of(problem[seen.nonzero()[:, 0]], columns)) is None:
         return {}
-    sample, (residual, variance) = pilot.problem, pilot.leave_one_out()
-    # The pilot is linear in the labels, so a prior mean lowers its residuals by those of a fit to that mean.
-    copy = PrimalPosterior(replace(sample, y=network(sample.points)))
-    change, scale = (copy.problem.y - copy.fitted) * variance / sample.noise, row_weights(variance).sqrt()
-    residual, change = residual * scale, change * scale
-    limit = 6 * residual.abs().median()
-    residual = residual.clamp(change.clamp(max=0) - limit, change.clamp(min=0) + limit)  # tames gross errors
-    agreement = (residual * change)[judging]
-    weight = (agreement.sum() / change[judging].square().sum()).clamp(0, 1)
-    left = residual - weight * change
-    if not agreement.sum() > _SIGNIFICANCE * (left * change)[judging].norm():
+    scale = pilot.left.growth * row_weights(pilot.left.variance + sample.noise).sqrt()
+    held_out = pilot.left.residual * scale
+    limit = 6 * held_out.abs().median()
+    for share, least in _WORTH_TRAINING:
+        network = training.until(share)
+        # The pilot is linear in the labels, so a prior mean lowers its residuals by those of a fit to that mean.
+        change = pilot.trend.solve(network(sample.points)) * scale
+        residual = held_out.clamp(change.clamp(max=0) - limit, change.clamp(min=0) + limit)  # tames gross errors
+        agreement = (residual * change)[judging].sum()
+        weight = (agreement / change[judging].square().sum()).clamp(0, 1)
+        left = residual - weight * change
+        if not left[judging].square().sum() < (1 - max(least, rival * share**0.5)) * residual[judging].square().sum():
+            return {}
+    if not agreement > _SIGNIFICANCE * (left * change)[judging].norm():
         return {}
-    gain = residual.square() - left.square()
-    excess = (gain[~judging].mean() - gain[judging].mean()).clamp_min(0) / left[~judging].square().mean()
+    before, after = residual.square(), left.square()
+    covariance = torch.stack([before, after]).cov()
+    adjusted = after - covariance[0, 1] / covariance[0, 0] * before  # for how hard each row is, seen or not
+    excess = (adjusted[judging].mean() - adjusted[~judging].mean()).clamp_min(0) / after[~judging].mean()
     return {"network": vars(network.times(weight)), "flattery": (1 + excess).sqrt(), "unseen": rows[judging]}

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import torch
@@ -15,7 +15,6 @@ from torchmtl.kernels.blend import BlendKernel, ConstantKernel
 from torchmtl.kernels.columns import ColumnKernel, Persistence, SameGroup, Season, Trend
 from torchmtl.kernels.covariance import BaseKernel, Covariance, Points, TaskMatrix, Term
 from torchmtl.kernels.inputs import Inputs, dense_part
-from torchmtl.kernels.module import ModuleKernel
 from torchmtl.rows import Rows
 from torchmtl.solvers.choose import Cells
 from torchmtl.solvers.posterior import Problem
@@ -25,7 +24,6 @@ Parts = Mapping[str, Any]
 
 NOISE_FLOOR = 1e-8  # of a task's variance
 NOISE_SWING = 0.5  # the most that the features' values change the log of the noise
-BLEND = ("scales", "slopes", "rough", "smooth", "ratio")
 
 
 class Layout(NamedTuple):
@@ -70,25 +68,28 @@ class Model:
         return f"{part}.gain" in self.values
 
     def kernel(self, part: str) -> BaseKernel:
-        return ModuleKernel(self.parts[part]) if part in self.parts else self.blend(part)
+        if part not in self.parts:
+            return self.blend(part)
+        from torchmtl.kernels.module import ModuleKernel
+
+        return ModuleKernel(self.parts[part])
 
     def blend(self, part: str) -> BlendKernel:
-        def value(name: str) -> Tensor:
-            return self.values[f"{part}.{name}"] if name == "pivot" else self.values[f"{part}.{name}"].exp()
+        def of(*names: str) -> list[Tensor]:
+            return [self.values[f"{part}.{name}"].exp() for name in names]
 
-        layout = self.layout
+        layout, values = self.layout, self.values
         extras: list[ColumnKernel] = []
-        places: dict[Any, Any] = {
-            Trend: layout.time,
-            Persistence: layout.time,
-            Season: layout.seasons,
-            SameGroup: layout.group,
-        }
-        for kind, place in places.items():
-            names = [field.name for field in fields(kind)[1:]]
-            if f"{part}.{names[0]}" in self.values:
-                extras.append(kind(place, *map(value, names)))
-        return replace(BlendKernel(*map(value, BLEND)), extras=tuple(extras))  # type: ignore[arg-type]
+        if layout.time is not None:
+            walk, drift, persistence, rate = of("walk", "drift", "persistence", "rate")
+            extras += [Trend(layout.time, walk, drift, values[f"{part}.pivot"])]
+            extras += [Persistence(layout.time, persistence, rate)]
+        if layout.seasons:
+            extras.append(Season(layout.seasons, *of("season", "detail")))
+        if layout.group is not None:
+            extras.append(SameGroup(layout.group, *of("group")))
+        scales, slopes, rough, smooth, ratio = of("scales", "slopes", "rough", "smooth", "ratio")
+        return BlendKernel(scales, slopes, rough, smooth, ratio, tuple(extras))
 
     def gain(self, part: str) -> Tensor:
         return self.values[f"{part}.gain"].exp()
@@ -152,6 +153,9 @@ class Model:
         matrix = average @ matrix @ average.T
         matrix[-1, -1] = 1
         return TaskMatrix(matrix * gain * gain[:, None])
+
+    def to(self, dtype: torch.dtype) -> Model:
+        return replace(self, values={name: value.to(dtype) for name, value in self.values.items()})
 
     def times(self, unit: Tensor) -> Model:
         """The same model for labels multiplied by `unit`."""

@@ -14,6 +14,7 @@ from torchmtl.gp.warp import Warp
 from torchmtl.kernels.covariance import Covariance, TaskMatrix, Term
 from torchmtl.solvers.dense import DensePosterior
 from torchmtl.solvers.posterior import Problem
+from torchmtl.solvers.ragged import spaced
 
 _ROWS = 40  # of each task: enough to place it among the others
 
@@ -30,8 +31,7 @@ def place_untuned(model: Model, rows: Block, warp: Warp) -> tuple[Model, Tensor]
     y, noise, covariance = rows.latent(warp).y, model.noise_at(rows.points) / rows.weight, model.covariance()
     known = tuned[task].nonzero()[:, 0]
     known = known[:: len(known) // BLOCK_ROWS + 1]
-    position = torch.arange(len(task), device=task.device) - torch.searchsorted(task, task)
-    rest = (~tuned[task] & (position % (task.bincount()[task] // _ROWS + 1) == 0)).nonzero()[:, 0]
+    rest = spaced(task, _ROWS * ~tuned)
 
     alpha = DensePosterior(Problem(covariance, rows.points[known], y[known], noise[known])).alpha
     (shared, own, _), task = covariance.terms, task[rest]
@@ -41,11 +41,12 @@ def place_untuned(model: Model, rows: Block, warp: Warp) -> tuple[Model, Tensor]
         [len(known), len(rest)]
     )
 
-    # The last coefficient is the task's level.
-    design = torch.cat([functions - usual.mean(0), functions.new_ones(len(rest), 1)], 1)
+    # The last coefficient is the task's level. Its prior is the model's, whose loadings may carry the levels instead.
+    y = y - alpha.sum() * model.values["mean"].mul(2).exp()
+    design = torch.cat([functions, functions.new_ones(len(rest), 1)], 1)
     weighted = design / (noise[rest] + Covariance((own,)).diagonal(rows.points[rest]))[:, None]
     mean = torch.cat([loadings[tuned].mean(0), loadings.new_zeros(1)])
-    spread = torch.block_diag(loadings[tuned].T.cov(), model.values["level"].exp() + 1)
+    spread = torch.block_diag(loadings[tuned].T.cov(), model.values["level"].exp())
     gram = spread.new_zeros(len(loadings), *spread.shape).index_add_(0, task, weighted[:, :, None] * design[:, None])
     pull = mean.new_zeros(len(loadings), len(mean)).index_add_(0, task, weighted * (y[rest] - design @ mean)[:, None])
     left = torch.linalg.solve(spread @ gram + torch.diag(torch.ones_like(mean)), spread.expand_as(gram))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import NamedTuple
 
 import torch
@@ -22,12 +23,24 @@ class Effect(NamedTuple):
 
     designs: Values
     spread: float
-    adapts: bool
+    adapts: bool = False
     by_feature: bool = False
 
     @property
     def size(self) -> int:
         return next(iter(self.designs.values())).shape[1]
+
+
+class Derivatives(NamedTuple):
+    """By hyperparameter, as `gp.derivatives` finds them.
+
+    Attributes:
+        tables: A row for each point, then one of totals; a column for each entry.
+        of_task: Where a task's entry touches that task's points alone: each point's value and its part of the total.
+    """
+
+    tables: Values
+    of_task: Values
 
 
 @dataclass
@@ -41,7 +54,7 @@ class Prior:
         """One coefficient for all entries of those named hyperparameters that exist, times `design` if given."""
         columns = {n: torch.ones_like(self.means[n]) if design is None else design for n in names if n in self.means}
         if columns:
-            self.effects.append(Effect({name: column[:, None] for name, column in columns.items()}, spread, False))
+            self.effects.append(Effect({name: column[:, None] for name, column in columns.items()}, spread))
 
     def each(self, spread: float, designs: Values, *, by_feature: bool = False) -> None:
         """A coefficient for each column of the designs: one per feature, or one per task."""
@@ -69,19 +82,36 @@ class Prior:
             parts.append(self.means["level"].new_full((effect.size,), shift))
         return torch.cat(parts)
 
-    def values(self, coefficients: Tensor) -> Values:
-        values = dict(self.means)
-        for effect, part in zip(self.effects, coefficients.split(self.sizes), strict=True):
+    @cached_property
+    def _matrix(self) -> Tensor:
+        """From the coefficients to every entry of every hyperparameter. Add no effect once it has been made."""
+        matrix = self.means["level"].new_zeros(sum(map(len, self.means.values())), sum(self.sizes))
+        for effect, columns in zip(self.effects, matrix.split(self.sizes, 1), strict=True):
+            named = self._named(columns)
             for name, design in effect.designs.items():
-                values[name] = torch.addmv(values[name], design, part)
+                named[name].copy_(design)
+        return matrix
+
+    def _named(self, entries: Tensor) -> Values:
+        return dict(zip(self.means, entries.split([mean.shape[0] for mean in self.means.values()]), strict=True))
+
+    def moves(self, name: str) -> bool:
+        return any(name in effect.designs for effect in self.effects)
+
+    def values(self, coefficients: Tensor) -> Values:
+        values = self._named(torch.addmv(torch.cat(list(self.means.values())), self._matrix, coefficients))
         columns = [values.pop(name) for name in self.means if name.startswith("loading.")]
         return values | ({"loadings": torch.stack(columns, 1)} if columns else {})
 
-    def pull(self, derivatives: Values) -> Tensor:
-        """The chain rule: from derivatives by the hyperparameters, in columns, to those by the coefficients."""
-        result = derivatives["noise"].new_zeros(len(derivatives["noise"]), sum(self.sizes))
-        for effect, columns in zip(self.effects, result.split(self.sizes, 1), strict=True):
-            for name, design in effect.designs.items():
-                if name in derivatives:
-                    columns += derivatives[name] @ design
+    def pull(self, derivatives: Derivatives, task: Tensor, dtype: torch.dtype) -> Tensor:
+        """The chain rule: one table for the coefficients. `task` is that of each point."""
+        designs, (tables, of_task) = self._named(self._matrix.to(dtype)), derivatives
+        result = task.new_zeros(len(task) + 1, self._matrix.shape[1], dtype=dtype)
+        if tables:
+            joined = torch.cat([table.to(dtype) for table in tables.values()], 1)
+            result.addmm_(joined, torch.cat([designs[name] for name in tables]))
+        for name, pairs in of_task.items():
+            design, (products, traces) = designs[name].index_select(0, task), pairs.to(dtype).T
+            result[:-1].addcmul_(design, products[:, None])
+            result[-1] += traces @ design
         return result

@@ -18,7 +18,7 @@ from torchmtl.gp.subsample import coarse_blocks
 from torchmtl.gp.texture import missed_texture
 from torchmtl.gp.units import Units
 
-COARSE_ROWS = 360  # blocks of twice this size are first tuned in pieces of this size
+COARSE_ROWS = 375  # blocks of twice this size are first tuned in pieces of this size
 MARGIN = 4.0  # nats of evidence that an extension must gain
 _OPENING = 4  # steps before the prior is revised
 

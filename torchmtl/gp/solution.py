@@ -17,12 +17,14 @@ from torchmtl.rows import Rows
 from torchmtl.solvers.choose import restore, solve
 from torchmtl.solvers.merge import MergedPosterior
 from torchmtl.solvers.posterior import LeaveOneOut
+from torchmtl.solvers.ragged import spaced
 from torchmtl.solvers.team import ALONE, Team
 from torchmtl.validation.calibration import Calibration
 from torchmtl.validation.departure import departure
 from torchmtl.validation.holdout import leave_one_out
 
 _OFFSET_ROWS = 8  # of each task
+_LIFT_ROWS = 50_000
 
 
 @dataclass(frozen=True)
@@ -40,9 +42,10 @@ class Solution:
     known: LeaveOneOut | None = None
 
     @classmethod
-    def of(cls, tuned: Tuned, rows: Rows, solver: str, team: Team = ALONE) -> Solution:
+    def of(cls, tuned: Tuned, rows: Rows, solver: str, team: Team = ALONE, *, approximate: bool = True) -> Solution:
         """The hyperparameters may come from other rows."""
-        return cls(rows, tuned, solve(tuned.problem(rows), solver, groups=rows.twins, team=team, cells=tuned.cells))
+        cells = tuned.cells if approximate else None
+        return cls(rows, tuned, solve(tuned.problem(rows), solver, groups=rows.twins, team=team, cells=cells))
 
     @classmethod
     def restore(cls, tuned: Tuned, rows: Rows, state: dict[str, Any]) -> Solution:
@@ -118,15 +121,16 @@ class Solution:
         found = Calibration.of(scores, rows.task, len(tuned.doubt), float(doubt.median()), tuned.widening)
         calibrated = variance * found.spread.median().square()
         found = replace(found, departure=departure(rows.labelled(y), residual, calibrated, self._offsets(rows)))
-        held_out = Predictive(tuned.warp, rows.task, y - residual, noise, lambda: variance, lambda: found)
-        return replace(found, lift=held_out.lift(rows.y, weight))
+        some = slice(None, None, len(y) // _LIFT_ROWS + 1)
+        held_out = Predictive(
+            tuned.warp, rows.task[some], (y - residual)[some], noise[some], lambda: variance[some], lambda: found
+        )
+        return replace(found, lift=held_out.lift(rows.y[some], weight[some]))
 
     def _offsets(self, rows: Rows) -> Tensor:
         """For each task, the mean squared residual of some of its rows as if they were of the unseen task."""
         tuned, order = self.tuned, rows.task.argsort(stable=True)
-        task = rows.task[order]
-        position = torch.arange(len(task), device=task.device) - torch.searchsorted(task, task)
-        rows = rows[order[position % (task.bincount()[task] // _OFFSET_ROWS + 1) == 0]]
+        rows = rows[order[spaced(rows.task[order], _OFFSET_ROWS)]]
         shared = self.posterior.mean(Points(rows.x, torch.full_like(rows.task, len(tuned.doubt) - 1)))
         squares = (tuned.warp(rows.y, rows.task) - shared).square()
         return rows.task_means(squares, len(tuned.doubt))

@@ -7,29 +7,32 @@ from torch import Tensor
 
 from torchmtl.gp.blocks import Block
 from torchmtl.solvers.partition import Partition, coordinates
+from torchmtl.solvers.ragged import shuffled
 
-WHOLE = 1500  # up to this many distinct rows, the likelihood is that of all of them together
-BLOCK_ROWS = 1000
+BLOCK_ROWS = 750  # up to this many distinct rows, the likelihood is that of all of them together
+MOST_BLOCKS = 3
+LOCAL_ROWS = 6000  # with more, fine structure is the second model's to find
+SCATTERED = (400, 8)  # the rows in a block, and how many blocks
 TASK_ROWS = 25  # a block holds few enough tasks to have about this many rows of each
 
 
 def tuning_blocks(rows: Block, *, scattered: bool) -> list[Block]:
-    """All rows if they are few. Otherwise a few blocks, each of a group of tasks.
+    """All rows if they are few. Otherwise a few blocks of one size, each of a group of tasks.
 
     A block is a cell of input space, where rows are as dense as in the whole and so show its short length-scales.
-    With `scattered`, it is a sample of all input space, for the global part of the large-data model.
+    With `scattered`, it is a sample of all input space, for the trend of the large-data model.
     """
-    if len(rows) <= WHOLE:
+    if len(rows) <= BLOCK_ROWS:
         return [rows]
-    count = 4 if len(rows) <= 50_000 else 2  # with many rows, the data matter more than the settings
-    groups = _task_groups(rows.points.task, BLOCK_ROWS)
+    task = rows.points.task
     if scattered:
-        size = BLOCK_ROWS * max(1, count // len(groups))
-        drawn = [group[_shuffled(len(group), group)[:size]] for group in groups[:count]]
-        return [rows[part.sort().values] for group in drawn for part in group.chunk(-(-len(group) // BLOCK_ROWS))]
-    cells = _cells(rows, groups, BLOCK_ROWS)
-    budget = count * BLOCK_ROWS * len(cells) // len(rows)
-    return [rows[cells[index]] for index in _shuffled(len(cells), rows.points.task)[: max(count, budget)].tolist()]
+        size, count = SCATTERED
+        groups = _task_groups(task, size)
+        each = size * -(-count // len(groups))
+        drawn = torch.cat([group[shuffled(len(group), group)[:each]] for group in groups[:count]])
+        return [rows[piece] for piece in _evened([drawn[: size * count]], size)]
+    cells = _evened(_cells(rows, _task_groups(task, BLOCK_ROWS), BLOCK_ROWS), BLOCK_ROWS)
+    return [rows[cells[index]] for index in shuffled(len(cells), task)[:MOST_BLOCKS].tolist()]
 
 
 def _cells(rows: Block, groups: list[Tensor], most: int) -> list[Tensor]:
@@ -39,18 +42,20 @@ def _cells(rows: Block, groups: list[Tensor], most: int) -> list[Tensor]:
 
 def coarse_blocks(blocks: list[Block], most: int) -> list[Block]:
     """Smaller blocks of the same rows: a cheap likelihood whose optimum is near that of `blocks`."""
-    return [b[cell] for b in blocks for cell in _cells(b, _task_groups(b.points.task, most), most)]
+    return [b[cell] for b in blocks for cell in _evened(_cells(b, _task_groups(b.points.task, most), most), most)]
+
+
+def _evened(cells: list[Tensor], most: int) -> list[Tensor]:
+    """The same positions in the fewest pieces of one size, which follow the cells as far as they can."""
+    positions = torch.cat(cells)
+    return [piece.sort().values for piece in positions.tensor_split(-(-len(positions) // most))]
 
 
 def _task_groups(task: Tensor, size: int) -> list[Tensor]:
     """The rows of groups of whole tasks, each with at least `size` rows or so, and not many more tasks than fit."""
     _, position, counts = task.unique_consecutive(return_inverse=True, return_counts=True)
-    order = _shuffled(len(counts), task)
+    order = shuffled(len(counts), task)
     load = counts[order].clamp(max=TASK_ROWS).cumsum(0)
     groups = -(-int(load[-1]) // size)
     group = torch.empty_like(order).scatter_(0, order, (load - 1) * groups // load[-1])[position]
     return list(group.argsort(stable=True).split(group.bincount().tolist()))
-
-
-def _shuffled(count: int, like: Tensor) -> Tensor:
-    return torch.randperm(count, generator=torch.Generator().manual_seed(0), device="cpu").to(like.device)

@@ -16,7 +16,7 @@ def missed_texture(evidence: Evidence, columns: int) -> tuple[int, Tensor] | Non
     """The column along which neighbouring rows of a task have like residuals, and a log scale that would see it."""
     products, gaps = [], []
     for block, (_, precision, alpha) in zip(evidence.blocks, evidence.systems(), strict=True):
-        z = (alpha / precision.diagonal().sqrt()).clamp(-3, 3)
+        z = (alpha / precision.diagonal().sqrt()).clamp(-3, 3).to(block.weight)
         x, task = dense_part(block.points.x)[:, :columns], block.points.task
         order = x.argsort(dim=0, stable=True)
         order = order.gather(0, task[order].argsort(dim=0, stable=True))

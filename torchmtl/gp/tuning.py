@@ -17,22 +17,23 @@ from torchmtl.gp.model import Layout, Model, Tuned
 from torchmtl.gp.new_tasks import place_untuned
 from torchmtl.gp.objective import Evidence
 from torchmtl.gp.search import Search
-from torchmtl.gp.subsample import tuning_blocks
+from torchmtl.gp.subsample import LOCAL_ROWS, TASK_ROWS, tuning_blocks
 from torchmtl.gp.units import Units
 from torchmtl.gp.warp import Warp, WarpChoice
 from torchmtl.kernels.covariance import Points
 from torchmtl.kernels.inputs import SparseRows, dense_part
+from torchmtl.progress import stage
 from torchmtl.rows import Rows
 from torchmtl.solvers.choose import Cells, exact_rows
 from torchmtl.solvers.memory import keep_freed_memory
-from torchmtl.training.descent import Descent, progress
+from torchmtl.training.descent import Descent
 
 if TYPE_CHECKING:
     from lightning.pytorch.loggers import Logger
 
 MEMBER_ROWS = 2  # a task with fewer labels has no effects of its own
 LOADED_ROWS = 40  # with fewer, or in time, a tuned loading extrapolates worse than none
-MOST_MEMBERS = 300
+MOST_MEMBERS = 300  # or a third of that, where tuning sees only a sample of the rows
 
 
 class _Start(NamedTuple):
@@ -72,11 +73,12 @@ class Tuner:
     logger: Logger | None = None
     steps: int = 0
 
+    @stage("tuning")
     def tune(self, rows: Rows, lowest: float | None = None) -> Tuned:
         """`lowest` is the least label that the warp must take, by default the least of these."""
         keep_freed_memory()
         whole = Block.of(rows)
-        large = len(whole) > exact_rows(rows.x)  # fine structure is then the cells' to find
+        large = len(whole) > max(LOCAL_ROWS, exact_rows(rows.x))
         blocks = tuning_blocks(whole, scattered=large)
         units = Units(rows, self.tasks, float(rows.y.min()) if lowest is None else lowest, self.warp)
         start = self._start(blocks, units)
@@ -120,21 +122,22 @@ class Tuner:
             form, best = search.sharpen(form, best)
         if widen:
             form, best = search.widen(form, best)
-        values = form.prior(torch.arange(self.tasks, device=search.tasks.device)).values(best.coefficients.detach())
+        values = form.values(best.coefficients.detach(), self.tasks)
         return Model(values, dict(best.parts.items()), self.layout), best
 
     def _form(self, blocks: list[Block], counts: Tensor, units: Units, guide: Model | None) -> Form:
         several, relation = int((counts > 0).sum()) > 1, "relation" in self.templates
         parts = ("own",) if not self.share else ("shared", "own") if several and not relation else ("shared",)
-        members = counts.argsort(descending=True, stable=True)[:MOST_MEMBERS]
-        members = members[(counts[members] >= MEMBER_ROWS) & several].sort().values
+        sampled = guide is not None or sum(len(block.rows) for block in blocks) < len(units.rows) / 2
+        members = counts.argsort(descending=True, stable=True)[: MOST_MEMBERS // (3 if sampled else 1)]
+        members = members[(counts[members] >= (MEMBER_ROWS if guide is None else TASK_ROWS)) & several].sort().values
         scales, slopes = (None, None) if "shared" in self.templates else self._typical(blocks, guide)
         power = counts.new_full((1,), 0.5) if units.tunes_power else None
         times = [0] if self.layout.time is None else dense_part(units.rows.x)[:, self.layout.time].unique()
         pace = counts.new_tensor(len(times) / 12**0.5).log()
         loaded = members[(counts[members] >= LOADED_ROWS) & (self.layout.time is None) | units.own]
         rank, local = int(self.share and not relation), guide is not None
-        return Form(parts, power, members, rank, scales, slopes, self.layout, pace, loaded, local)
+        return Form(parts, power, members, rank, scales, slopes, self.layout, pace, loaded, local, units.heights)
 
     def _typical(self, blocks: list[Block], guide: Model | None) -> tuple[Tensor, Tensor]:
         """Log scales and log slopes that give the rows a total variance of 1."""
@@ -151,12 +154,9 @@ class Tuner:
         return torch.cat([scales, sparse]), torch.cat([slopes, sparse])
 
     def _descend(self, evidence: Evidence, steps: int) -> None:
-        with progress("tuning") as bar:
+        def record(loss: float) -> None:
+            if self.logger is not None:
+                self.logger.log_metrics({"tuning/objective": loss}, step=self.steps)
+            self.steps += 1
 
-            def record(loss: float) -> None:
-                if self.logger is not None:
-                    self.logger.log_metrics({"tuning/objective": loss}, step=self.steps)
-                self.steps += 1
-                bar.update()
-
-            Descent(evidence, evidence.tolerance / 20, patience=4).run(evidence.optimiser(), steps, record)
+        Descent(evidence, evidence.tolerance / 20, patience=4).run(evidence.optimiser(), steps, record)

@@ -12,6 +12,7 @@ from torchmtl.gp.warp import Warp, WarpChoice
 from torchmtl.rows import Rows, weighted_quantile
 
 _ROUNDING = 1e-12  # of a label's size
+_SUMMARY = 2000
 _HEADROOM = 2.0  # the warp goes straight from so many times the largest label
 _LEVELS_APART = 1e3  # the variance of all labels over that within a task
 
@@ -46,8 +47,7 @@ class Units:
             power = torch.nn.functional.softplus(power, 10.0)  # below 0, a trend would soon reach infinity
         ones = self.rows.y.new_ones(self.tasks)
         warp = Warp(0 * ones, ones) if power is None else Warp(0 * ones, ones, power, *self._anchors)
-        y = warp.bend(self.rows.y, self.rows.task)
-        centre, scale = self._own(y) if self.own else self._common(y)
+        centre, scale = self._own(warp.bend(self.rows.y, self.rows.task)) if self.own else self._common(warp)
         return replace(warp, centre=centre * ones, scale=scale * ones)
 
     @cached_property
@@ -62,6 +62,17 @@ class Units:
         shift = small * unit * (self.lowest == 0)
         return shift, unit + shift, top * _HEADROOM
 
+    @cached_property
+    def heights(self) -> Tensor | None:
+        """Where the power is tuned, each task's mean log label, standardised.
+
+        Counts are noisier where they are small, on the scale on which their effects add up.
+        """
+        if not self.tunes_power or self.own:
+            return None
+        y = replace(self, warp_choice=0.0).warp(None)(self.rows.y, self.rows.task)
+        return self.rows.task_means(y, self.tasks).nan_to_num(0.0).clamp(-6, 6)
+
     def _means(self, values: Tensor, weight: Tensor) -> Tensor:
         """For each task: the mean of all rows, or in own units that of its own if it has any."""
         total, mass = self._sums(values * weight), self._sums(weight)
@@ -71,10 +82,24 @@ class Units:
     def _sums(self, values: Tensor) -> Tensor:
         return values.new_zeros(self.tasks).index_add(0, self.rows.task, values)
 
-    def _common(self, y: Tensor) -> tuple[Tensor, Tensor]:
+    @cached_property
+    def _summary(self) -> tuple[Tensor, Tensor]:
+        """Labels, and weights that sum to 1. Of many, the largest and least stay and the others are pooled in order."""
+        y, weight = self.rows.y, self.rows.weight / self.rows.weight.sum()
+        if len(y) <= 3 * _SUMMARY:
+            return y, weight
+        (y, order), rank = y.sort(), torch.arange(len(y), device=y.device)
+        inner = rank.clamp(_SUMMARY, len(y) - _SUMMARY)
+        pool = rank - inner + _SUMMARY + (inner - _SUMMARY) * _SUMMARY // (len(y) - 2 * _SUMMARY)
+        mass, total = (y.new_zeros(3 * _SUMMARY).index_add_(0, pool, v) for v in (weight[order], weight[order] * y))
+        return total / mass, mass
+
+    def _common(self, warp: Warp) -> tuple[Tensor, Tensor]:
         """Labels that are all equal say nothing of their spread, which is then taken to be their size."""
-        centre, size = self.rows.mean(y), y.abs().max()
-        scale = self.rows.mean((y - centre).square()).sqrt()
+        labels, weight = self._summary
+        y = warp.bend(labels, self.rows.task[:1])
+        centre, size = y @ weight, y.abs().max()
+        scale = ((y - centre).square() @ weight).sqrt()
         return centre, scale if scale > _ROUNDING * size else size + (size == 0)
 
     def _own(self, y: Tensor) -> tuple[Tensor, Tensor]:

@@ -8,11 +8,10 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from torchmtl.kernels.columns import ColumnKernel
+from torchmtl.kernels.columns import FAR, ColumnKernel
 from torchmtl.kernels.inputs import Inputs, SparseRows, dense_part
 
 _LOG2_E = math.log2(math.e)
-_FAR = 80.0**2  # exponents stop at -80: products of smaller values become subnormal, which is very slow
 
 
 @dataclass(frozen=True)
@@ -42,19 +41,20 @@ class BlendKernel:
 
     def profiles(self, squared: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """rough·e^(-r) and the two stationary parts, with no graph. Clamps `squared` in place."""
-        r = squared.clamp_(1e-30, _FAR).rsqrt().mul_(squared)  # rsqrt and exp2 are quicker than sqrt and exp
+        r = squared.clamp_(1e-30, FAR**2).rsqrt().mul_(squared)  # rsqrt and exp2 are quicker than sqrt and exp
         decay = torch.sub(self.rough.log2(), r, alpha=_LOG2_E).exp2_()
-        smooth = (squared * (self.ratio * (-_LOG2_E / 2))).clamp_(min=-80 * _LOG2_E).exp2_().mul_(self.smooth)
+        smooth = (squared * (self.ratio * (-_LOG2_E / 2))).clamp_(min=-FAR * _LOG2_E).exp2_().mul_(self.smooth)
         return decay, r.add_(1).mul_(decay), smooth
 
     def gram(self, a: Inputs, b: Inputs) -> Tensor:
         squared, inner = squared_distances(self.stretch(a), self.stretch(b)), None
         if isinstance(a, SparseRows) and isinstance(b, SparseRows):
             inner = a.inner(b)
-            squared = squared + self.scales[-1] ** 2 * (a.squared_norms()[:, None] + b.squared_norms() - 2 * inner)
+            apart = (a.squared_norms()[..., None] + b.squared_norms()[..., None, :]).sub_(inner, alpha=2)
+            squared = squared.addcmul(apart, self.scales[-1] ** 2)
         if squared.requires_grad or self.rough.requires_grad:
-            r = squared.clamp(1e-30, _FAR).sqrt()
-            values = self.rough * (1 + r) * (-r).exp() + self.smooth * (squared * self.ratio / -2).clamp_min(-80).exp()
+            r = squared.clamp(1e-30, FAR**2).sqrt()
+            values = self.rough * (1 + r) * (-r).exp() + self.smooth * (squared * self.ratio / -2).clamp_min(-FAR).exp()
             values = values + self.tilt(a) @ self.tilt(b).mT
         else:
             _, rough, smooth = self.profiles(squared)
@@ -62,7 +62,7 @@ class BlendKernel:
             (values.addmm_ if values.ndim == 2 else values.baddbmm_)(self.tilt(a), self.tilt(b).mT)
         for extra in self.extras:
             values += extra(dense_part(a).unsqueeze(-2), dense_part(b).unsqueeze(-3))
-        return values if inner is None else values + self.slopes[-1] * inner
+        return values if inner is None else values.addcmul(inner, self.slopes[-1])
 
     def diagonal(self, a: Inputs) -> Tensor:
         values = self.rough + self.smooth + self.tilt(a).square().sum(-1)
@@ -78,6 +78,24 @@ def squared_distances(a: Tensor, b: Tensor) -> Tensor:
     left = torch.cat([-2 * a, a.square().sum(-1, keepdim=True), a.new_ones(*a.shape[:-1], 1)], -1)
     right = torch.cat([b, b.new_ones(*b.shape[:-1], 1), b.square().sum(-1, keepdim=True)], -1)
     return left @ right.mT
+
+
+@dataclass(frozen=True)
+class SparseLinearKernel:
+    """slope·Σ_j x_j x'_j over some `columns` of the sparse block."""
+
+    slope: Tensor
+    columns: Tensor
+
+    def gram(self, a: Inputs, b: Inputs) -> Tensor:
+        return self.features(a) @ self.features(b).T
+
+    def diagonal(self, a: Inputs) -> Tensor:
+        return self.features(a).square().sum(1)
+
+    def features(self, a: Inputs) -> Tensor:
+        assert isinstance(a, SparseRows)
+        return torch.from_numpy(a.sparse[:, self.columns.cpu().numpy()].toarray()).to(a.dense) * self.slope.sqrt()
 
 
 class ConstantKernel:

@@ -10,10 +10,12 @@ from typing import Protocol
 import torch
 from torch import Tensor
 
+FAR = 40.0  # exponents stop at minus this: products of smaller values become subnormal, which is very slow
+
 
 def _exp(exponent: Tensor) -> Tensor:
-    """It stops at e⁻⁸⁰: products of smaller values become subnormal, which is very slow. exp2 is quicker than exp."""
-    return (exponent * math.log2(math.e)).clamp_(min=-80 * math.log2(math.e)).exp2_()
+    """exp2 is quicker than exp."""
+    return (exponent * math.log2(math.e)).clamp_(min=-FAR * math.log2(math.e)).exp2_()
 
 
 class ColumnKernel(Protocol):

@@ -5,15 +5,18 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple, Protocol
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 import torch
-from gpytorch.kernels import AdditiveKernel, Kernel
 from torch import Tensor
 
+from torchmtl.kernels.blend import ConstantKernel
 from torchmtl.kernels.inputs import Inputs, dense_part
-from torchmtl.kernels.module import ModuleKernel
-from torchmtl.kernels.multitask import MultiTaskKernel
+
+if TYPE_CHECKING:  # the default model needs no GPyTorch, and starts sooner without it
+    from gpytorch.kernels import Kernel
+
+    from torchmtl.kernels.multitask import MultiTaskKernel
 
 BLOCK_ENTRIES = 2**18  # of a kernel block on the CPU, so that its temporaries stay in cache
 
@@ -50,7 +53,7 @@ class Points:
 
     def block_rows(self, width: int) -> int:
         """How many rows have kernel values against `width` other points that take bounded memory."""
-        larger = 64 if not self.task.is_cpu else 1 if isinstance(self.x, Tensor) else 16  # as a call costs more
+        larger = 64 if not self.task.is_cpu else 1 if isinstance(self.x, Tensor) else 4  # as a call costs more
         return max(64, BLOCK_ENTRIES * larger // max(width, 1))
 
     def blocks(self, width: int) -> Iterator[slice]:
@@ -123,6 +126,8 @@ class Covariance:
     @classmethod
     def of(cls, kernel: Kernel, dtype: torch.dtype = torch.float64) -> Covariance:
         """From a `MultiTaskKernel` or a sum of them, at its present parameters."""
+        from torchmtl.kernels.module import ModuleKernel
+
         parts = summands(kernel)
         matrices = (TaskMatrix(part.relation.task_matrix.to(dtype)) for part in parts)
         return cls(tuple(Term(ModuleKernel(part.base_kernel), m) for part, m in zip(parts, matrices, strict=True)))
@@ -139,6 +144,12 @@ class Covariance:
         """
         total, spans = None, None
         for kernel, tasks in self.terms:
+            if total is not None and isinstance(kernel, ConstantKernel) and tasks.matrix is None:
+                if tasks.factor is not None:  # in one pass, where the general route takes five
+                    add = total.addmm_ if total.ndim == 2 else total.baddbmm_
+                    add(tasks.factor[a.task], tasks.factor[b.task].mT)
+                if (tasks := TaskMatrix(own=tasks.own)).own is None:
+                    continue
             if total is not None and tasks.is_blocks and a.task.is_cpu:
                 rows, columns = spans = spans or (_span(a.task, b.task), _span(b.task, a.task))
                 if rows and columns:
@@ -177,6 +188,10 @@ class Covariance:
 
 def summands(kernel: Kernel) -> list[MultiTaskKernel]:
     """The parts of a `MultiTaskKernel` or a sum of them, checked to be usable in one model."""
+    from gpytorch.kernels import AdditiveKernel
+
+    from torchmtl.kernels.multitask import MultiTaskKernel
+
     parts = [p for k in kernel.kernels for p in summands(k)] if isinstance(kernel, AdditiveKernel) else [kernel]
     if not all(isinstance(part, MultiTaskKernel) for part in parts):
         raise TypeError(

@@ -28,8 +28,8 @@ class ModuleKernel:
 
     def gram(self, a: Inputs, b: Inputs) -> Tensor:
         if isinstance(a, SparseRows) and isinstance(b, SparseRows):
-            inner = a.inner(b) + a.dense @ b.dense.T
-            return _from_products(self.module, inner, _norms(a)[:, None] + _norms(b) - 2 * inner)
+            inner = a.inner(b) + a.dense @ b.dense.mT
+            return _from_products(self.module, inner, _norms(a)[..., None] + _norms(b)[..., None, :] - 2 * inner)
         width, wanted = dense_part(a).shape[-1], self.module.ard_num_dims
         if self.module.active_dims is None and wanted not in (None, width):
             raise ValueError(f"The kernel cannot take {width} features: it has ard_num_dims={wanted}. Make them agree.")
@@ -48,7 +48,7 @@ class ModuleKernel:
 
 
 def _norms(a: SparseRows) -> Tensor:
-    return a.squared_norms() + a.dense.square().sum(1)
+    return a.squared_norms() + a.dense.square().sum(-1)
 
 
 def _features(kernel: kernels.Kernel, x: Tensor) -> Tensor | None:

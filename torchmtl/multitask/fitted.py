@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -21,7 +21,7 @@ from torchmtl.gp.solution import Solution
 from torchmtl.gp.tuning import Tuner
 from torchmtl.gp.warp import WarpChoice, check_labels
 from torchmtl.kernels.covariance import Points
-from torchmtl.kernels.inputs import Inputs, as_inputs, dense_part, inputs_from_state, inputs_state
+from torchmtl.kernels.inputs import Inputs, as_inputs, copied, dense_part, inputs_from_state, inputs_state, same_rows
 from torchmtl.multitask.encoding import Encoding
 from torchmtl.multitask.unknowns import Unknowns
 from torchmtl.rows import Rows
@@ -33,6 +33,8 @@ from torchmtl.validation.outliers import Verdict, without_gross_errors
 if TYPE_CHECKING:
     from lightning.fabric import Fabric
     from lightning.pytorch.loggers import Logger
+
+_KEPT_ENTRIES = 2**22  # of the latest query
 
 
 class Recipe(NamedTuple):
@@ -63,6 +65,7 @@ class Fitted:
     columns: Inputs
     rows: Rows
     solution: Solution
+    _latest: list[tuple[Inputs, Tensor, Predictive]] = field(default_factory=list, init=False)
 
     @classmethod
     def learn(
@@ -149,7 +152,11 @@ class Fitted:
 
     def saved(self) -> dict[str, Any]:
         """`state` with the calibration, so that a loaded model has nothing to work out."""
-        return self.state | {"calibration": self.solution.calibration.state()}
+        solution = self.solution
+        return self.state | {
+            "solution": solution_state(solution.posterior),
+            "calibration": solution.calibration.state(),
+        }
 
     @property
     def schema(self) -> Schema:
@@ -161,9 +168,20 @@ class Fitted:
         return as_inputs(dense.to(self.recipe.device), sparse)
 
     def predictive(self, raw: Inputs, task: Tensor, solution: Solution | None = None) -> Predictive:
-        """For rows as `read` gives them, under this fit's solution or another of the same encoding."""
+        """For rows as `read` gives them, under this fit's solution or another of the same encoding.
+
+        The latest answer is kept, since the intervals of some rows are usually asked for after their means.
+        """
+        reusable = solution is None and not dense_part(raw).requires_grad
+        for before, tasks, answer in list(self._latest) if reusable else ():
+            if torch.equal(task, tasks) and same_rows(raw, before):
+                return answer
+        raw, task = (copied(raw), task.clone()) if reusable else (raw, task)
         predictive = (solution or self.solution).predictive(Points(self.encoding(raw), task))
-        return predictive.plus(partial(self.unknowns.variance, raw))
+        predictive = predictive.plus(partial(self.unknowns.variance, raw))
+        if reusable:
+            self._latest[:] = [(raw, task, predictive)] * (dense_part(raw).numel() <= _KEPT_ENTRIES)
+        return predictive
 
     @cached_property
     def unknowns(self) -> Unknowns:
@@ -196,16 +214,12 @@ def _solve(rows: Rows, tuner: Tuner, recipe: Recipe, team: Team) -> tuple[Soluti
         return Solution.of(tuner.restore(state), sound, recipe.solver, team)
 
     def judge(solution: Solution, kept: Tensor) -> Verdict:
-        rough = solution.posterior.rough_scores()
-        if kept.all() and rough is not None and not (verdict := Verdict.of(rows, rough, rough)).suspect.any():
-            return verdict
         scores = torch.zeros_like(rows.y)
         if len(out := rows[(~kept).nonzero()[:, 0]]):
             residual = solution.tuned.warp(out.y, out.task) - solution.posterior.mean(out.points)
             scores[~kept] = residual / solution.variance(out.points).sqrt()
-        return Verdict.of(
-            rows, *(scores.masked_scatter(kept, solution.scores(pooled=pooled)) for pooled in (False, True))
-        )
+        own, pooled = (scores.masked_scatter(kept, solution.scores(pooled=pooled)) for pooled in (False, True))
+        return Verdict.of(rows, own, pooled, many=not solution.posterior.exact)
 
     def judge_once(*given: Any) -> Verdict:
         return Verdict(*team.from_first(partial(judge, *given)))

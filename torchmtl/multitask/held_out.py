@@ -11,13 +11,12 @@ from torch import Tensor
 from torchmtl.gp.model import Tuned
 from torchmtl.gp.predictive import Predictive
 from torchmtl.gp.solution import Solution
-from torchmtl.gp.subsample import WHOLE
 from torchmtl.multitask.fitted import Fitted
 from torchmtl.rows import Rows
 from torchmtl.solvers.posterior import LeaveOneOut
 from torchmtl.validation.holdout import Split, leave_groups_out
 
-RETUNE_ROWS = 2 * WHOLE  # distinct rows; with more, tuning has too few parameters to flatter their residuals
+RETUNE_ROWS = 3000  # distinct rows; with more, tuning has too few parameters to flatter their residuals
 
 
 @dataclass(frozen=True)

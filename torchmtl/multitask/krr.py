@@ -19,6 +19,7 @@ from torchmtl.kernels.covariance import Covariance, Points, summands
 from torchmtl.kernels.inputs import as_inputs, inputs_from_state, inputs_state
 from torchmtl.kernels.multitask import task_ids
 from torchmtl.multitask.assessment import krr_report
+from torchmtl.progress import stage
 from torchmtl.report import BoundsTable, Report, StabilityTable
 from torchmtl.solvers.choose import check_solver, restore, solution_state, solve
 from torchmtl.solvers.dense import DensePosterior
@@ -41,6 +42,7 @@ class Conditioned:
     def mean(self, X: Any, task: Any = None) -> Tensor:
         return self._ask(self.posterior.mean, X, task)
 
+    @stage("variances")
     def variance(self, X: Any, task: Any = None) -> Tensor:
         """The Gaussian-process variance of the function, with the ridge read as the noise variance."""
         return self._ask(self.posterior.variance, X, task)
@@ -100,6 +102,7 @@ class MultiTaskKRR(Estimator[Conditioned]):
 
     @torch.inference_mode(False)
     @torch.no_grad()
+    @stage("fitting")
     def fit(self, X: Any, y: Any, task: Any = None, *, groups: Any = None, sample_weight: Any = None) -> Self:
         """Solve, and keep detached state. Rows whose label is NaN or whose weight is 0 are left out.
 
@@ -141,6 +144,7 @@ class MultiTaskKRR(Estimator[Conditioned]):
         schema, problem, _ = self._problem(self.kernel, given)
         return Conditioned(DensePosterior(problem), schema, given.columns.get("task"))
 
+    @stage("predicting")
     def forward(self, X: Any, task: Any = None) -> Tensor:
         return self._fitted.mean(X, task)
 
@@ -148,10 +152,12 @@ class MultiTaskKRR(Estimator[Conditioned]):
         """f_task(X), shape (n,), or without `task` every task's, shape (n, T). Differentiable in `X`."""
         return self(X, task)
 
+    @stage("holding out")
     def leave_one_out(self) -> Tensor:
         """For each row used in the fit, its label minus the fit to the other rows at the same ridge."""
         return self._fitted.leave_one_out().residual
 
+    @stage("report")
     def report(self, groups: Any = None) -> Report:
         """Each task's risks at the kernel's present parameters, beside those with M cut down to its diagonal.
 

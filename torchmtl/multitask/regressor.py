@@ -7,7 +7,6 @@ import os
 from typing import TYPE_CHECKING, Any, Literal, Self
 
 import torch
-from gpytorch.kernels import Kernel
 from torch import Tensor
 
 from torchmtl.data.arguments import task_labels
@@ -17,13 +16,11 @@ from torchmtl.estimator import Estimator, refuse_tracing
 from torchmtl.gp.predictive import Predictive
 from torchmtl.gp.warp import WarpChoice, check_warp
 from torchmtl.kernels.covariance import Points
-from torchmtl.kernels.export import as_module
 from torchmtl.kernels.inputs import Inputs, dense_part
-from torchmtl.kernels.multitask import MultiTaskKernel
-from torchmtl.kernels.named import base_kernel
 from torchmtl.kernels.relations import Relation
 from torchmtl.multitask.assessment import regressor_report
 from torchmtl.multitask.fitted import Fitted, Recipe
+from torchmtl.progress import stage
 from torchmtl.report import BoundsTable, Report, StabilityTable
 from torchmtl.risk.intervals import check_coverage, check_levels
 from torchmtl.solvers.choose import check_solver
@@ -31,6 +28,7 @@ from torchmtl.training.loggers import as_logger
 from torchmtl.validation.distribution import interval
 
 if TYPE_CHECKING:
+    from gpytorch.kernels import Kernel
     from lightning.fabric import Fabric
     from lightning.pytorch.loggers import Logger
 
@@ -70,8 +68,6 @@ class MultiTaskRegressor(Estimator[Fitted]):
         keep_outliers: bool = False,
     ) -> None:
         super().__init__()
-        if isinstance(kernel, MultiTaskKernel) or not isinstance(kernel, Kernel | str | None):
-            raise TypeError("kernel must be a GPyTorch kernel on the features alone, or a name; pass M as relation.")
         if not isinstance(relation, Relation | None):
             raise TypeError("relation must be a torchmtl relation. Wrap a matrix in torchmtl.FixedRelation.")
         if unknown_task not in ("error", "shared"):
@@ -79,10 +75,11 @@ class MultiTaskRegressor(Estimator[Fitted]):
         self.kernel, self.relation, self.solver = kernel, relation, check_solver(solver)
         self.unknown_task, self.keep_columns = unknown_task, keep_columns
         self.warp, self.keep_outliers = check_warp(warp), keep_outliers
-        recipe_of(self)  # refuses an unknown kernel's name
+        recipe_of(self)  # refuses a bad kernel
 
     @torch.inference_mode(False)
     @torch.no_grad()
+    @stage("fitting")
     def fit(
         self,
         X: Any,
@@ -117,6 +114,7 @@ class MultiTaskRegressor(Estimator[Fitted]):
             logger.finalize("success")
         return self._store(fitted.state, fitted)
 
+    @stage("predicting")
     def forward(self, X: Any, task: Any = None) -> Tensor:
         predictive, shape = self._predictive(X, task)
         return predictive.mean().reshape(shape)
@@ -129,22 +127,26 @@ class MultiTaskRegressor(Estimator[Fitted]):
         """
         return self(X, task)
 
+    @stage("error bars")
     def predict_std(self, X: Any, task: Any = None) -> Tensor:
         """The standard deviation of a new label about `predict`, noise included, calibrated on held-out rows."""
         predictive, shape = self._predictive(X, task)
         return predictive.std().reshape(shape)
 
+    @stage("intervals")
     def predict_interval(self, X: Any, task: Any = None, coverage: float = 0.9) -> tuple[Tensor, Tensor]:
         """(lower, upper), between which a share `coverage` of new labels lie. They part away from the data."""
         coverage, (predictive, shape) = check_coverage(coverage), self._predictive(X, task)
         lower, upper = interval(predictive, coverage)
         return lower.reshape(shape), upper.reshape(shape)
 
+    @stage("quantiles")
     def predict_quantiles(self, X: Any, task: Any = None, levels: Any = (0.05, 0.5, 0.95)) -> Tensor:
         """The values below which those shares of new labels lie. The shape is that of `predict`, then len(levels)."""
         levels, (predictive, shape) = check_levels(levels), self._predictive(X, task)
         return predictive.quantiles(levels).reshape(*shape, -1)
 
+    @stage("report")
     def report(self, groups: Any = None, *, feature: str | int | None = None) -> Report:
         """Each task's error to expect, with and without sharing, a verdict, and each use's error. It costs some fits.
 
@@ -160,6 +162,7 @@ class MultiTaskRegressor(Estimator[Fitted]):
         solution = self._fitted.solution
         return BoundsTable.of(solution.posterior.problem, self.tasks_, solution.tuned.warp.scale, delta=delta)
 
+    @stage("stability")
     def stability(self) -> StabilityTable:
         """The real largest change in loss from removing one row of each task, at fixed settings, beside its bound."""
         solution = self._fitted.solution
@@ -217,6 +220,8 @@ class MultiTaskRegressor(Estimator[Fitted]):
         With `prior_mean_` and `noise_at` it is the whole of an exact fit without groups. Of the cells solver's, it is
         the global part. After the last time, `predict` slows a rise that it would give in full.
         """
+        from torchmtl.kernels.export import as_module
+
         tuned, tasks = self._fitted.solution.tuned, self._exported_tasks()
         _require_dense(self._fitted.columns)
         return as_module(tuned.model.covariance(), tasks, tuned.warp.scale[tasks])
@@ -304,10 +309,21 @@ class MultiTaskRegressor(Estimator[Fitted]):
 
 def recipe_of(model: MultiTaskRegressor) -> Recipe:
     """The model's present settings."""
-    kernel = base_kernel(model.kernel) if isinstance(model.kernel, str) else model.kernel
+    kernel = None if model.kernel is None else _as_kernel(model.kernel)
     parts = {"shared": kernel, "own": kernel, "relation": model.relation}
     templates = {name: part for name, part in parts.items() if part is not None}
     return Recipe(model.device, templates, model.solver, model.keep_columns, model.warp, model.keep_outliers)
+
+
+def _as_kernel(kernel: Any) -> Kernel:
+    from gpytorch.kernels import Kernel
+
+    from torchmtl.kernels.multitask import MultiTaskKernel
+    from torchmtl.kernels.named import base_kernel
+
+    if isinstance(kernel, MultiTaskKernel) or not isinstance(kernel, Kernel | str):
+        raise TypeError("kernel must be a GPyTorch kernel on the features alone, or a name; pass M as relation.")
+    return base_kernel(kernel) if isinstance(kernel, str) else kernel
 
 
 def _require_dense(x: Inputs) -> Tensor:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import json
 import math
 import os
@@ -9,12 +10,14 @@ import textwrap
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from torch import Tensor
 
 from torchmtl.files import replacing
+from torchmtl.progress import stage
 from torchmtl.report.records import Correlations, Curves, HeldOut, Residuals, TaskRisk, UseRisk
 from torchmtl.report.text import aligned, number, one_line, percent
 from torchmtl.risk.bounds import Bound
@@ -177,13 +180,26 @@ class Report:
             figures["response_curves"] = plots.draw_curves(self.curves)
         return figures
 
+    def pictures(self) -> dict[str, bytes]:
+        """Each of `figures` as the bytes of a PNG file. They are drawn once."""
+        return dict(self._pictures)
+
+    @cached_property
+    @stage("drawing the plots")
+    def _pictures(self) -> dict[str, bytes]:
+        drawn = {}
+        for name, figure in self.figures().items():
+            figure.savefig(buffer := io.BytesIO(), format="png", pil_kwargs={"compress_level": 3})
+            drawn[name] = buffer.getvalue()
+        return drawn
+
     def save_plots(self, folder: str | os.PathLike[str]) -> list[Path]:
         """Write each figure to `folder` as `<name>.png`, and return the paths."""
         paths = []
-        for name, figure in self.figures().items():
+        for name, picture in self.pictures().items():
             paths.append(Path(folder) / f"{name}.png")
             with replacing(paths[-1]) as file:
-                figure.savefig(file, format="png")
+                file.write(picture)
         return paths
 
 

@@ -1,6 +1,6 @@
 """The large-data solver: a low-rank fit to all rows, then exact fits to its residuals in cells of input space.
 
-Time and memory are linear in the rows. Only one weight per row is kept; a cell is factorised again when a variance
+Time and memory are linear in the rows. A few numbers per row are kept; a cell is factorised again when a variance
 needs it.
 """
 
@@ -9,27 +9,32 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import replace
-from functools import cached_property
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from torchmtl.kernels.covariance import Points
-from torchmtl.solvers import trend
+from torchmtl.solvers.earlier import upgraded
 from torchmtl.solvers.local import LocalFits
 from torchmtl.solvers.memory import keep_freed_memory
-from torchmtl.solvers.partition import Partition, scaled
+from torchmtl.solvers.partition import Partition, scaled, too_many_levels
 from torchmtl.solvers.posterior import LeaveOneOut, Posterior, Problem
 from torchmtl.solvers.team import ALONE, Team
+from torchmtl.solvers.trend import AtRows, Mean, Pilot, Trend
 
-CELL_ROWS = (400, 3200)  # the least and the most
+CELL_ROWS = (250, 750)  # the least and the most
+_MEAN_WIDTH = 64  # numbers that a prior mean is taken to hold for each row
 
 
 class CellsPosterior(Posterior):
     """Approximate. Predictions are blended across the cells' borders, so they are continuous.
 
     It tunes nothing: both parts have the problem's own covariance.
+
+    Attributes:
+        fits: The cells; None if there is no fine structure for them to find.
+        spreading: The same, unless the error bars are the trend's alone.
     """
 
     name = "cells"
@@ -38,25 +43,36 @@ class CellsPosterior(Posterior):
     def __init__(self, problem: Problem, state: dict[str, Any] | None = None, team: Team = ALONE) -> None:
         super().__init__(problem)
         keep_freed_memory()  # also in a process that has not tuned
-        self._state, self._team = dict(state or {}), team
-        planned = self._kept("trend", lambda: self._plan(trend.Pilot(problem, CELL_ROWS[0])))
-        self.base = trend.Trend(problem, planned, self._prior_mean(planned), self._state.get("base"), team)
-        if not state:
-            self._state |= {"base": self.base.primal.state(), "residual": self.base.residuals()}
-        self.local = self._local_problem(replace(problem, y=self._state["residual"]))
-        self.fits = LocalFits(self.local, Partition(**self._kept("partition", self._divide)))
-        if not state:
-            alpha = self.fits.weights(team)
-            self._state |= {"alpha": alpha, "jitter": max(self.fits.jitter, self.base.primal.jitter)}
-        self.alpha, self.jitter = self._state["alpha"], self._state["jitter"]
+        self._state, self._team = upgraded(problem, state) if state and "trend" in state else dict(state or {}), team
+        piloted: list[Trend] = []
 
-    def _plan(self, pilot: trend.Pilot) -> dict[str, Any]:
-        return trend.plan(pilot)
+        def plan() -> dict[str, Any]:
+            planned = self._plan(pilot := Pilot(problem))
+            piloted.extend([pilot.trend] if planned["left"] else [])  # with its equations, which spare a variance time
+            return planned
 
-    def _prior_mean(self, planned: dict[str, Any]) -> trend.Mean | None:
+        planned = self._kept("plan", plan)
+        self.prior, self.trend = self._prior_mean(planned), piloted[0] if piloted else Trend(problem, planned["trend"])
+        if planned["left"] is None:
+            self._state["plan"] = planned = planned | self._solve_trend()
+        self.left = AtRows(*planned["left"])
+        local = self._local_problem(replace(problem, y=self.left.residual))
+        self.fits = (
+            None if local is None else LocalFits(local, Partition(**self._kept("partition", lambda: _cut(local))))
+        )
+        if self.fits and "left_out" not in self._state:
+            alpha, left_out = self.fits.solve(team)
+            self._state = {"alpha": alpha, "left_out": left_out, "jitter": self.fits.jitter} | self._state
+        self.jitter, self.spreading = max(self._state.get("jitter", 0.0), planned["trend"]["jitter"]), self.fits
+
+    def _plan(self, pilot: Pilot) -> dict[str, Any]:
+        trend, left = pilot.plan()
+        return {"trend": trend, "left": left and list(left)}
+
+    def _prior_mean(self, planned: dict[str, Any]) -> Mean | None:
         return None
 
-    def _local_problem(self, residuals: Problem) -> Problem:
+    def _local_problem(self, residuals: Problem) -> Problem | None:
         return residuals
 
     def _kept(self, name: str, choose: Callable[[], Any]) -> Any:
@@ -65,51 +81,71 @@ class CellsPosterior(Posterior):
             self._state[name] = self._team.from_first(choose)
         return self._state[name]
 
-    def _divide(self) -> dict[str, Any]:
-        return vars(Partition.of(scaled(self.local.covariance, self.local.points), cell_rows(len(self.local))))
+    def _solve_trend(self) -> dict[str, Any]:
+        points, trend, team = self.problem.points, self.trend, self._team
+        residual = trend.solve(self.problem.y - self._prior_at(points, team), team)
+
+        def rest() -> tuple[list[Tensor], Tensor]:
+            return list(trend.left_out()), trend.state["missed"]
+
+        left, missed = team.from_first(rest)
+        trend.state = trend.state | {"missed": missed}
+        return {"trend": trend.state, "left": [residual, *left]}
+
+    def _prior_at(self, points: Points, team: Team = ALONE) -> Tensor | float:
+        if self.prior is None:
+            return 0.0
+        parts = [points[rows] for rows in points.blocks(_MEAN_WIDTH)]
+        return torch.cat(list(team.map(self.prior, parts, self.problem.y)))
 
     def mean(self, points: Points) -> Tensor:
-        return self.base.mean(points) + self.fits.mean(points, self.alpha, self._state.get("fading"))
+        mean = self.trend.mean(points) + self._prior_at(points)
+        return mean + self.fits.mean(points, self._state["alpha"], self._state.get("fading")) if self.fits else mean
 
     def variance(self, points: Points) -> Tensor:
-        local = self.fits.variance(points, self._state.get("fading"))
-        return self._joint(points, self.base.primal.variance(points), local)
+        of_trend = self.trend.variance(points)
+        if (fits := self.spreading) is None:
+            return of_trend
+        return self._joint(fits, points, of_trend, fits.variance(points, self._state.get("fading")))
 
-    def _joint(self, points: Points, of_trend: Tensor, local: Tensor) -> Tensor:
+    def _joint(self, fits: LocalFits, points: Points, of_trend: Tensor, local: Tensor) -> Tensor:
         """Both variances together. The cells mend the trend's error as far as they settle their own function."""
-        prior = self.local.covariance.diagonal(points).clamp_min(torch.finfo(local.dtype).tiny)
-        return local + of_trend * local / prior
+        share = local / fits.problem.covariance.diagonal(points).clamp_min(torch.finfo(local.dtype).tiny)
+        return local + of_trend * (
+            share if self.noise_factor is None else share.maximum(self.noise_factor[points.task])
+        )
 
     def leave_one_out(self) -> LeaveOneOut:
-        """Within each row's own cell, plus what the row's label did to the global part at that row."""
-        return self._left_out
-
-    @cached_property
-    @torch.inference_mode(False)
-    @torch.no_grad()
-    def _left_out(self) -> LeaveOneOut:
-        noise, local = self.problem.noise, self.fits.left_out_variance()
-        growth, variance = self.base.left_out()
-        residual = self.alpha * local + self.local.y * growth
-        variance = self._joint(self.local.points, variance, (local - self.local.noise).clamp_min(0))
-        return LeaveOneOut(residual, variance + noise)
+        """Within each row's own cell, grown by what the row's label did to the trend at that row."""
+        (residual, growth, variance, _), noise = self.left, self.problem.noise
+        if fits := self.spreading:
+            residual, local = self._state["alpha"] * self._state["left_out"], fits.problem
+            variance = self._joint(fits, local.points, variance, (self._state["left_out"] - local.noise).clamp_min(0))
+        return LeaveOneOut(residual * growth, variance + noise)
 
     def residuals(self) -> Tensor:
         """Within each row's own cell."""
-        return self.alpha * self.local.noise
-
-    def rough_scores(self) -> Tensor:
-        return self.local.y / self.problem.noise.sqrt()
+        return self._state["alpha"] * self.fits.problem.noise if self.fits else self.left.residual
 
     def log_evidence(self) -> Tensor:
-        """The cells' likelihood of the residuals, less what the global part's evidence charges for its weights."""
-        logdet = self.fits.by_row(lambda factor, _: factor.diagonal(0, -2, -1).log()).sum()
-        return -(self.local.y @ self.alpha + len(self.alpha) * math.log(2 * math.pi)) / 2 - logdet - self.base.charge()
+        """The likelihood of the residuals, less what the trend's evidence charges for its weights."""
+        y = self.left.residual
+        if self.fits:
+            fit = y @ self._state["alpha"] + 2 * self.fits.log_roots().sum()
+        else:
+            noise = (self.left.variance + self.problem.noise) / self.left.growth
+            fit = (y.square() / noise + noise.log()).sum()
+        return -(fit + len(y) * math.log(2 * math.pi)) / 2 - self.trend.state["charge"]
 
     def state(self) -> dict[str, Any]:
         return self._state
 
 
+def _cut(problem: Problem) -> dict[str, Any]:
+    partition = Partition.of(scaled(problem.covariance, problem.points), cell_rows(len(problem)))
+    return vars(partition) | {"by_level": too_many_levels(problem.points.x)}
+
+
 def cell_rows(rows: int) -> int:
     """Larger cells are more accurate, and cost little while the rows are few."""
-    return min(max(CELL_ROWS[0], int(CELL_ROWS[1] * (2 * CELL_ROWS[1] / rows) ** 0.7)), CELL_ROWS[1])
+    return min(max(CELL_ROWS[0], int(CELL_ROWS[1] * (10 * CELL_ROWS[1] / rows) ** 0.5)), CELL_ROWS[1])

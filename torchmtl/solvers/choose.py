@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
-from torch import Tensor
-
-from torchmtl.kernels.inputs import Inputs
+from torchmtl.kernels.inputs import Inputs, SparseRows
 from torchmtl.solvers import memory
 from torchmtl.solvers.blocks import BlocksPosterior
 from torchmtl.solvers.cells import CellsPosterior
@@ -19,10 +18,14 @@ from torchmtl.solvers.merge import Groups, MergedPosterior, equal_rows
 from torchmtl.solvers.posterior import Posterior, Problem
 from torchmtl.solvers.primal import PrimalPosterior
 from torchmtl.solvers.team import ALONE, Team
+from torchmtl.solvers.trend import Pilot
 
 SMALL = 400  # rows; up to here, looking for structure costs about as much as the dense solve
-EXACT_ROWS = 6000  # a problem that may be approximated is, once it costs more than a dense solve of this size
+EXACT_ROWS = 3000  # a problem that may be approximated is, once it costs more than a dense solve of this size
+ALWAYS_EXACT = 0.5  # of those rows. Above this share it is too, if the trend alone would miss no more than
+_LITTLE_MISSED = 0.1  # this; see `trend.AtRows.missed`
 EXACT_SPARSE_ROWS = 16_000  # text has little low-rank or local structure
+_TEXT_TERMS = 8  # in a row; sparse rows with fewer are taken for categories
 EXACT = (DensePosterior, BlocksPosterior, PrimalPosterior, KroneckerPosterior, ConjugatePosterior)
 SOLVERS: dict[str, type[Posterior]] = {solver.name: solver for solver in (*EXACT, CellsPosterior)}
 
@@ -36,7 +39,7 @@ def check_solver(solver: str) -> str:
 
 
 def exact_rows(x: Inputs) -> int:
-    return EXACT_ROWS if isinstance(x, Tensor) else EXACT_SPARSE_ROWS
+    return EXACT_SPARSE_ROWS if isinstance(x, SparseRows) and x.sparse.nnz > _TEXT_TERMS * len(x) else EXACT_ROWS
 
 
 def costs(problem: Problem, *, mean_only: bool = False) -> dict[str, Cost]:
@@ -53,16 +56,18 @@ def costs(problem: Problem, *, mean_only: bool = False) -> dict[str, Cost]:
 def choose(problem: Problem, *, mean_only: bool = False, approximate: bool = False) -> str:
     """The fastest of `costs` that fits in memory.
 
-    Cells, if it may `approximate` and no exact solver is both quick and small enough. Otherwise, if none fits,
+    Cells, if it may `approximate` and no exact solver is small enough and worth its time. Otherwise, if none fits,
     the smallest, which will refuse with its size.
     """
     if len(problem) <= SMALL:
         return DensePosterior.name
     found = costs(problem, mean_only=mean_only)
     fitting = [name for name, cost in found.items() if memory.fits(cost.numbers, problem.y)]
-    limit = Cost.dense(exact_rows(problem.points.x)).operations
-    if approximate and not any(found[name].operations <= limit for name in fitting):
-        return CellsPosterior.name
+    least, rows = min((found[name].operations for name in fitting), default=math.inf), exact_rows(problem.points.x)
+    if approximate and least > Cost.dense(round(ALWAYS_EXACT * rows)).operations:
+        dear = least > Cost.dense(rows).operations
+        if dear or Pilot(problem).left.missed < _LITTLE_MISSED:
+            return CellsPosterior.name
     if not fitting:
         return min(found, key=lambda name: found[name].numbers)
     return min(fitting, key=lambda name: found[name].operations)

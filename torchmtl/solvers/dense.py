@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from torchmtl.kernels.covariance import Points
+from torchmtl.progress import counted
 from torchmtl.solvers import memory
 from torchmtl.solvers.linalg import cholesky, cholesky_solve, inverse_diagonal
 from torchmtl.solvers.memory import Cost
@@ -51,7 +52,8 @@ class DensePosterior(Posterior):
     def variance(self, points: Points) -> Tensor:
         covariance = self.problem.covariance
         result = self.alpha.new_empty(len(points))
-        for rows in points.blocks(len(self.problem) // 8):  # triangular solves want wide blocks
+        blocks = list(points.blocks(len(self.problem) // 8))  # triangular solves want wide blocks
+        for rows in counted(blocks, len(blocks)):
             part = points[rows]
             half = torch.linalg.solve_triangular(self.factor, covariance.cross(self.problem.points, part), upper=False)
             result[rows] = covariance.diagonal(part) - half.square().sum(0)

@@ -10,6 +10,7 @@ from torch import Tensor
 
 JITTERS = (0.0, 1e1, 1e3, 1e5, 1e7)  # in units of the largest diagonal entry times the dtype's precision
 _LEAF = 160  # below this size, recursion costs more than it saves
+_PANEL = 96  # columns of a symmetric product that are formed at once
 
 
 class FactorisationError(ValueError):
@@ -82,19 +83,18 @@ def inverse_diagonal(factor: Tensor) -> Tensor:
 
 
 def inverse(factor: Tensor) -> Tensor:
-    """(L Lᵀ)⁻¹ of one matrix, with no graph; on the CPU, in about half the time of `torch.cholesky_inverse`."""
-    if not factor.is_cpu or len(factor) <= _LEAF:
-        return torch.cholesky_inverse(factor).T
-    # Block rows from the last up: with S the inverse's trailing block and B = L₂₁L₁₁⁻¹, the next row is -BᵀS.
-    result = factor.new_empty(factor.shape)
-    size = len(factor)
-    for stop in range(size, 0, -_LEAF):
-        block, rest = slice(max(stop - _LEAF, 0), stop), slice(stop, size)
-        corner = factor[block, block]
-        unit = torch.eye(len(corner), dtype=factor.dtype, device=factor.device)
-        root = torch.linalg.solve_triangular(corner, unit, upper=False)
-        below = factor[rest, block] @ root
-        row = result[block, rest].addmm_(below.T, result[rest, rest], beta=0, alpha=-1)
-        result[rest, block] = row.T
-        result[block, block] = torch.addmm(root.T @ root, row, below, alpha=-1)
-    return result
+    """(L Lᵀ)⁻¹, with no graph."""
+    return torch.cholesky_inverse(factor).mT
+
+
+def keeps_single_precision(like: Tensor) -> bool:
+    """Whether float32 is worth using there, and its products are not rounded further, as under autocast."""
+    probe = torch.full((64, 64), 1 + 2**-15, dtype=torch.float32, device="cpu")
+    return like.is_cpu and bool((probe @ probe)[0, 0] > 64)
+
+
+def add_upper_square(total: Tensor, z: Tensor, sign: int) -> None:
+    """Add sign·ZᵀZ to the upper triangle of `total`, in about half the operations of the whole product."""
+    step = _PANEL if z.is_cpu else max(_PANEL, len(total))
+    for start in range(0, len(total), step):
+        total[start : start + step, start:].addmm_(z[:, start : start + step].T, z[:, start:], alpha=sign)

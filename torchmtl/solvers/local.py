@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from torchmtl.kernels.covariance import Points
+from torchmtl.progress import stage
 from torchmtl.solvers import closeness
 from torchmtl.solvers.closeness import Answers
 from torchmtl.solvers.linalg import cholesky, cholesky_or_nan, cholesky_solve, inverse_diagonal
@@ -21,7 +22,8 @@ from torchmtl.threads import spread
 
 BATCH_ENTRIES = {"cpu": 2**20}  # of the matrices of one batch, by device type; on any other, 2**25
 _QUERIES = 2**17  # routed at once
-_JUDGING = (5000, 40)  # the most rows that choose the fading, and from how many cells
+_VARIANCE_WIDTH = 0.25  # of the bands: a variance gains nothing from more cells, and each costs a solve
+_JUDGING = (3000, 40)  # the most rows that choose the fading, and from how many cells
 
 Factorise = Callable[[Tensor], Tensor]
 
@@ -40,22 +42,25 @@ class LocalFits:
     def __init__(self, problem: Problem, partition: Partition) -> None:
         self.problem, self.partition, self.jitter = problem, partition, 0.0
 
-    def weights(self, team: Team) -> Tensor:
-        """α, one per row."""
-        return self.by_row(lambda factor, rows: cholesky_solve(factor, self.problem.y[rows]), team=team)
+    @stage("the cells")
+    def solve(self, team: Team = ALONE) -> list[Tensor]:
+        """For each row, α and the variance of its label given the others in its cell."""
 
-    def left_out_variance(self, cells: Sequence[int] | None = None) -> Tensor:
-        """Of each row's label, given the others in its cell."""
-        return self.by_row(lambda factor, _: 1 / inverse_diagonal(factor), cells)
+        def work(factor: Tensor, rows: Tensor) -> Tensor:
+            return torch.stack([cholesky_solve(factor, self.problem.y[rows]), 1 / inverse_diagonal(factor)], -1)
 
-    def by_row(
-        self, work: Callable[[Tensor, Tensor], Tensor], cells: Sequence[int] | None = None, team: Team = ALONE
-    ) -> Tensor:
-        """What `work` gives for each batch's Cholesky factor and rows, in the rows' order; 0 outside `cells`."""
-        batches = [batch.rows for batch in self._batches(cells or range(len(self.partition.sizes)))]
+        return [column.contiguous() for column in self._by_row(work, 2, team).T]
+
+    def log_roots(self) -> Tensor:
+        """Each row's part of half the cells' log determinants."""
+        return self._by_row(lambda factor, _: factor.diagonal(0, -2, -1).log()[..., None], 1, ALONE)[:, 0]
+
+    def _by_row(self, work: Callable[[Tensor, Tensor], Tensor], columns: int, team: Team) -> Tensor:
+        """What `work` gives for each batch's Cholesky factor and rows, in the rows' order."""
+        batches = [batch.rows for batch in self._batches(range(len(self.partition.sizes)))]
 
         def run(factorise: Factorise) -> Tensor:
-            result = torch.zeros_like(self.problem.y)
+            result = self.problem.y.new_zeros(len(self.problem), columns)
             parts = team.map(lambda rows: work(factorise(rows), rows), batches, result)
             for rows, values in zip(batches, parts, strict=True):
                 result[rows] = values
@@ -78,11 +83,10 @@ class LocalFits:
 
         return torch.cat([self._with_factors(partial(run, part)) for part in _parts(points)])
 
-    def fading(self, alpha: Tensor) -> Tensor | None:
+    def fading(self, alpha: Tensor, variance: Tensor) -> Tensor | None:
         """See `closeness.choose_fading`. It is judged on rows of a few cells, each left out of its own."""
-        problem, count = self.problem, len(self.partition.sizes)
-        variance = self.left_out_variance(range(0, count, -(-count // _JUDGING[1])))
-        rows = variance.nonzero()[:, 0]
+        problem, cells = self.problem, self.partition.cells()
+        rows = torch.cat(cells[:: -(-len(cells) // _JUDGING[1])])
         rows = rows[:: -(-len(rows) // _JUDGING[0])]
         left_out = (problem.y - alpha * variance)[rows]
         answers = self._answers(problem.points[rows], alpha, measured=True, own=(rows, left_out))
@@ -98,8 +102,8 @@ class LocalFits:
     ) -> Answers:
         """Means, if `source` is α, or else variances. `own` holds the points' row numbers and left-out means."""
         problem, covariance = self.problem, self.problem.covariance
-        z, prior = scaled(covariance, points), covariance.diagonal(points)
-        cell, query, weight = self.partition.shares(z)
+        z, prior = scaled(covariance, points, self.partition.by_level), covariance.diagonal(points)
+        cell, query, weight = self.partition.shares(z, 1.0 if isinstance(source, Tensor) else _VARIANCE_WIDTH)
         order = (cell * covariance.num_tasks + points.task[query]).argsort(stable=True)
         query, weight, counts = query[order], weight[order], cell.bincount(minlength=len(self.partition.sizes))
         starts, sizes = counts.cumsum(0) - counts, counts.tolist()
@@ -138,7 +142,7 @@ class LocalFits:
     def _measures(self) -> tuple[Tensor, Tensor]:
         """Each row's coordinates, and its label's variance."""
         covariance, points = self.problem.covariance, self.problem.points
-        return scaled(covariance, points), covariance.diagonal(points) + self.problem.noise
+        return scaled(covariance, points, self.partition.by_level), covariance.diagonal(points) + self.problem.noise
 
     def _batches(self, wanted: Sequence[int]) -> list[Batch]:
         sizes, rows, x = self.partition.sizes, self.partition.cells(), self.problem.points.x

@@ -1,104 +1,252 @@
-"""The global part of the large-data solver: a low-rank covariance, with the lowest ranks that lose little."""
+"""The solver for a `Basis`: O(n m²) time for m shared features, however many tasks there are.
+
+f_t(x) = s(x, t)ᵀu + b_t(x)ᵀw_t, with u and every w_t standard normal. In the normal equations w_t meets only u, so the
+tasks' blocks are eliminated, a run of tasks at a time, and one m × m system remains.
+
+What the features miss of a row's variance is added to its noise. So is its task's mean of that, if it is more: the
+landmarks and anchors, of which nothing is missed, would else outweigh the other rows.
+"""
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Iterable
+from itertools import chain
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from torchmtl.kernels.covariance import Covariance, Term
-from torchmtl.kernels.nystrom import NystromKernel
-from torchmtl.solvers.linalg import cholesky, inverse_diagonal
+from torchmtl.kernels.covariance import Points
+from torchmtl.solvers.basis import Basis, Pieces, Run, Weights, in_order, route
+from torchmtl.solvers.linalg import add_upper_square, cholesky, cholesky_solve
 from torchmtl.solvers.posterior import Problem
+from torchmtl.solvers.team import ALONE, Team
+from torchmtl.threads import spread
 
-SHARED_RANKS = (512, 1024, 2048)
-OWN_RANKS = (48, 128, 384)
-LOSS = 0.015  # of the squared error, that a lower shared rank may cost; twice this for a task's own
-_ROWS_A_LANDMARK = 8
-_MOST_RIDGE = 1e-3  # of the landmarks' variance
-_MOST_SHARED = 4096  # features: a term's rank times the rank of its task matrix
-_MOST_COUPLINGS = 2.5e7  # numbers that tie the tasks' own features to the shared ones
+KEPT_NUMBERS = 2**25  # of the features, and of the tasks' blocks. With more, they are made again when they are needed
+_SHARES = 16  # of the runs, for threads and processes
+_RIDGE = 1e4  # on the anchors' covariance, in units of its rounding
 
 
-class Planner:
-    """Chooses each term's rank.
+class Spread(NamedTuple):
+    """The variance of the function at some points: within the features' span, and outside it."""
 
-    What the low rank misses is left to the cells. So a rank is judged by how well the cell of rows `probe` would
-    predict that remainder: where cells are small beside the length-scales, a low rank is as good as any.
+    within: Tensor
+    missed: Tensor
+
+
+class Solved(NamedTuple):
+    """A solve for some labels.
+
+    Attributes:
+        charge: What the log evidence loses for the weights, misfit aside.
+        fitted: The mean at each row; NaN where its features were not at hand.
     """
 
-    def __init__(self, problem: Problem, probe: Tensor, most: int) -> None:
-        """No rank is over `most`."""
-        generator = torch.Generator().manual_seed(0)
-        most = min(most, len(problem) // 2 + 1)  # the other rows show what the landmarks miss
-        self.drawn = torch.randperm(len(problem), generator=generator, device="cpu")[:most].to(probe)
-        self.covariance, cell = problem.covariance, problem[probe]
-        self.ladders = {
-            index: [(low, _missed(term, low, cell)) for low in _ladder(problem, term, self.drawn)]
-            for index, term in enumerate(self.covariance.terms)
-            if term.kernel.features(cell.points.x[:1]) is None
-        }
-
-    def plan(self, noise: Tensor) -> dict[str, Any]:
-        """For that noise on the probe: landmarks, and each term's mixing matrix (None if it has exact features)."""
-        terms, chosen = self.covariance.terms, {}
-        missed = {index: ladder[-1][1] for index, ladder in self.ladders.items()}
-        for index, ladder in self.ladders.items():
-            allowed = (1 + LOSS * (1 + terms[index].tasks.is_blocks)) * _error(missed, noise)
-            good = (rung for rung in ladder[:-1] if _error(missed | {index: rung[1]}, noise) <= allowed)
-            chosen[index], missed[index] = next(good, ladder[-1])
-        shared = sum(len(low.mixing) * terms[index].tasks.split()[0].shape[1] for index, low in chosen.items())
-        most_own = max(1, int(_MOST_COUPLINGS / self.covariance.num_tasks / max(shared, OWN_RANKS[-1])))
-        chosen |= {index: low.first(most_own) for index, low in chosen.items() if terms[index].tasks.is_blocks}
-        mixing = [chosen[index].mixing if index in chosen else None for index in range(len(terms))]
-        return {"landmarks": self.drawn, "mixing": mixing, "delicate": [i for i in chosen if chosen[i].delicate]}
+    weights: Weights
+    charge: Tensor
+    fitted: Tensor
 
 
-def highest_rank(rows: int) -> int:
-    """With few rows the cells are large, and do more cheaply what a higher rank would."""
-    return max(rank for rank in SHARED_RANKS if rank == SHARED_RANKS[0] or rank * _ROWS_A_LANDMARK <= rows)
+class _Features(NamedTuple):
+    """Of some pieces, with shapes (pieces, length, m), (pieces, anchors, length) and (pieces, length)."""
+
+    pieces: Pieces
+    shared: Tensor
+    own: Tensor
+    missed: Tensor
 
 
-def low_rank(problem: Problem, state: dict[str, Any]) -> Covariance:
-    """The covariance that a `Planner` chose."""
-    x, terms = problem.points.x[state["landmarks"]], list(problem.covariance.terms)
-    for index, mixing in enumerate(state["mixing"]):
-        if mixing is not None:
-            kernel = NystromKernel(terms[index].kernel, x[: len(mixing)], mixing, index in state.get("delicate", ()))
-            terms[index] = Term(kernel, terms[index].tasks)
-    return Covariance(tuple(terms))
+class _Blocks(NamedTuple):
+    """For each task of a run. B and S are its rows' own and shared features, and W their precision."""
+
+    whitening: Tensor  # from the covariance with the anchors to the own features
+    factor: Tensor  # L, of I + BᵀWB
+    coupling: Tensor  # L⁻¹BᵀWS
 
 
-def _ladder(problem: Problem, term: Term, drawn: Tensor) -> list[NystromKernel]:
-    """The term's kernel at each rank that it may have, from the lowest."""
-    width = term.tasks.split()[0].shape[1]
-    ranks = [min(rank, max(1, _MOST_SHARED // width)) for rank in SHARED_RANKS] if width else OWN_RANKS
-    top = _nystrom(problem, term, drawn[: ranks[-1]])
-    return [top.first(rank) for rank in sorted({min(rank, len(drawn)) for rank in ranks})]
+class _Reduced(NamedTuple):
+    """A run's share of the m × m system, and L⁻¹BᵀWy. There is no `gram` if its blocks were at hand."""
+
+    blocks: _Blocks
+    features: list[_Features]  # empty if they are too many to hold
+    gram: Tensor | None
+    right: Tensor
+    half: Tensor
 
 
-def _nystrom(problem: Problem, term: Term, rows: Tensor) -> NystromKernel:
-    landmarks = problem.points.x[rows]
-    gram = term.kernel.gram(landmarks, landmarks)
-    # Forming the normal equations before mixing is quick, but magnifies their rounding by the condition number. The
-    # more information the rows hold, the more that must be limited, until it would spoil the kernel.
-    information = (term.tasks.diagonal()[problem.points.task] / problem.noise).sum() * gram.diagonal().mean()
-    limit = float(information) * len(rows) * torch.finfo(gram.dtype).eps * 1e2
-    delicate, least = limit > _MOST_RIDGE, len(rows) * torch.finfo(gram.dtype).eps * 10
-    ridge = gram.diagonal().mean() * (least if delicate else max(limit, 1e-10))
-    unit = torch.diag(gram.new_ones(len(rows)))
-    factor, _ = cholesky(lambda: gram + ridge.clamp_min(1e-100) * unit)
-    return NystromKernel(term.kernel, landmarks, torch.linalg.solve_triangular(factor.T, unit, upper=True), delicate)
+class LowRank:
+    """The equations of some rows. If the rows are few, they are solved again for other labels at little cost.
+
+    Args:
+        inflation: For each task, a factor on its rows' noise.
+        factor: That of an earlier solve of the same equations.
+
+    Attributes:
+        factor: The Cholesky factor of the m × m system, once there has been a solve.
+    """
+
+    def __init__(
+        self, basis: Basis, rows: Problem, inflation: Tensor | None = None, factor: Tensor | None = None
+    ) -> None:
+        self.basis, self.rows, self.inflation, self.factor, self.jitter = basis, rows, inflation, factor, 0.0
+        self._runs = basis.runs(rows.points.task)
+        self._members, self._slot = route(self._runs, rows.points.task, basis.covariance.num_tasks)
+        width = basis.width + max(run.anchors.shape[1] for run in self._runs)
+        self._keeps_rows, self._keeps_blocks = (len(part) * width <= KEPT_NUMBERS for part in (rows, basis.anchors))
+        self._kept_rows: dict[int, list[_Features]] = {}
+        self._kept_blocks: dict[int, _Blocks] = {}
+        self._at_rows = rows.y.new_full((len(rows), 3), torch.nan)  # the two parts of the spread, and the noise taken
+
+    def solve(self, y: Tensor, team: Team = ALONE) -> Solved:
+        count, width, first = min(_SHARES, len(self._runs)), self.basis.width, self.factor is None
+        shares = [range(start, len(self._runs), count) for start in range(count)]
+
+        # A share's results are joined at once: many small tensors among large freed ones would fragment the memory.
+        def reduce(share: range) -> tuple[Tensor, Tensor, Tensor]:
+            gram, right, halves = y.new_zeros(width, width), y.new_zeros(width), []
+            for at in share:
+                found = self._reduce(at, y)
+                gram, right = gram if found.gram is None else gram.add_(found.gram), right + found.right
+                halves.append(found.half.flatten())
+            return gram, right, torch.cat(halves)
+
+        grams, rights, halves = zip(*team.map(reduce, shares, y), strict=True)
+        if self.factor is None:
+            self.factor, self.jitter = cholesky(sum(grams, torch.diag(y.new_ones(width))).clone)
+        shared, root = cholesky_solve(self.factor, torch.stack(rights).sum(0)), _inverted(self.factor).T
+
+        def substitute(index: int) -> list[Tensor]:
+            share = shares[index]
+            pairs = zip(share, halves[index].split([self._runs[at].anchors.numel() for at in share]), strict=True)
+            found = [self._substitute(at, half, shared, root if first else None) for at, half in pairs]
+            return [torch.cat(column) for column in zip(*found, strict=True)]
+
+        own, charges, values = zip(*team.map(substitute, range(count), y), strict=True)
+        runs = list(chain(*shares))
+        at_rows = in_order([self._members[at] for at in runs], values)
+        if first:
+            self._at_rows = at_rows[:, 1:]
+        anchors = in_order([self._runs[at].anchors[self._runs[at].real] for at in runs], own)
+        charge = torch.cat(charges).sum() + shared.square().sum() / 2 + self.factor.diagonal().log().sum()
+        return Solved(Weights(self.basis.unmixed(shared), anchors), charge, at_rows[:, 0])
+
+    def _substitute(self, at: int, half: Tensor, shared: Tensor, root: Tensor | None) -> tuple[Tensor, Tensor, Tensor]:
+        """A run's anchors' weights and charge; and for its rows, the mean and then, with a `root`, their `at_rows`."""
+        blocks, features = self._held(at)
+        rest = half.view(len(blocks.factor), -1, 1) - blocks.coupling @ shared[:, None]
+        own = torch.linalg.solve_triangular(blocks.factor.mT, rest, upper=True)
+        values = shared.new_full((len(self._members[at]), 4), torch.nan)
+        values[:, 3] = self._at_rows[self._members[at], 2]
+        for part, rows in zip(
+            features, values.split([len(f.pieces.rows) for f in features]) if features else (), strict=True
+        ):
+            rows[:, 0] = part.pieces.by_row((own[part.pieces.slot].mT @ part.own)[:, 0] + part.shared @ shared)
+            if root is not None:
+                rows[:, 1:3] = _spread(blocks, part, root)
+        charge = own.square().sum() / 2 + blocks.factor.diagonal(0, 1, 2).log().sum()
+        return (blocks.whitening.mT @ own)[self._runs[at].real], charge[None], values
+
+    def at_rows(self) -> tuple[Spread, Tensor]:
+        """After a solve: the spread at each row whose features were at hand, else NaN; and the noise taken for it."""
+        within, missed, noise = self._at_rows.T
+        return Spread(within, missed), noise
+
+    def forget_rows(self) -> None:
+        """Free the memory that serves further solves."""
+        self._keeps_rows, self._kept_rows = False, {}
+
+    def spread(self, points: Points) -> Spread:
+        """There must have been a solve."""
+        assert self.factor is not None
+        root = _inverted(self.factor).T
+        rows, slot = route(self._runs, points.task, self.basis.covariance.num_tasks)
+
+        def of_run(at: int) -> Tensor:
+            blocks = self._held(at)[0]
+            features = self._features(at, blocks.whitening, points, rows[at], slot)
+            return torch.cat([_spread(blocks, part, root) for part in features])
+
+        asked, found = [at for at, some in enumerate(rows[:-1]) if len(some)], root.new_empty(len(points), 2)
+        for at, values in zip(asked, spread(of_run, asked, root), strict=True):
+            found[rows[at]] = values
+        for some in self.basis.chunks(rows[-1]):  # of tasks without rows
+            shared = self.basis.shared(points[some])
+            missed = self.basis.covariance.diagonal(points[some]) - shared.square().sum(1)
+            found[some] = torch.stack([(shared @ root).square().sum(1), missed.clamp_min(0)], 1)
+        return Spread(*found.T)
+
+    def _features(self, at: int, whitening: Tensor, points: Points, rows: Tensor, slot: Tensor) -> Iterable[_Features]:
+        for some in self.basis.chunks(rows):
+            pieces, here = Pieces.of(some, slot), points[some]
+            shared = self.basis.shared(here)
+            own = whitening[pieces.slot] @ self.basis.own(self._runs[at], pieces.slot, points.x[pieces.padded])
+            missed = (self.basis.covariance.diagonal(here) - shared.square().sum(1))[pieces.padding.entry]
+            padded = shared.index_select(0, pieces.padding.entry.flatten()).unflatten(0, missed.shape)
+            yield _Features(pieces, padded, own, (missed - own.square().sum(1)).clamp_min(0))
+
+    @torch.inference_mode(False)
+    @torch.no_grad()
+    def _held(self, at: int) -> tuple[_Blocks, list[_Features]]:
+        """A run's blocks, and its rows' features if they come at no further cost."""
+        if at in self._kept_blocks:
+            return self._kept_blocks[at], self._kept_rows.get(at, [])
+        return self._reduce(at, self.rows.y)[:2]
+
+    def _reduce(self, at: int, y: Tensor) -> _Reduced:
+        run, rows, known, width = self._runs[at], self._members[at], self._kept_blocks.get(at), self.basis.width
+        whitening = known.whitening if known else self._whitening(run)
+        features = self._kept_rows.get(at) or self._features(at, whitening, self.rows.points, rows, self._slot)
+        if self._keeps_rows or len(self.basis.chunks(rows)) == 1:
+            features = list(features)
+            if self._keeps_rows:
+                self._kept_rows[at] = features
+        tasks, size = run.anchors.shape
+        right, pulled = y.new_zeros(width), y.new_zeros(tasks, size, 1)
+        gram, coupling = (None, None) if known else (y.new_zeros(width, width), y.new_zeros(tasks, size, width))
+        own = torch.diag(y.new_ones(size)).repeat(tasks, 1, 1)
+        for pieces, shared, b, missed in features:
+            noise = self.rows.noise[pieces.padded] + missed.maximum(missed.mean(1, keepdim=True))
+            if self.inflation is not None:
+                noise = noise * self.inflation[run.tasks[pieces.slot], None]
+            self._at_rows[pieces.rows, 2], precision = pieces.by_row(noise), pieces.padding.real / noise
+            labels = y[pieces.padded] * precision
+            right += labels.flatten() @ shared.flatten(0, 1)
+            pulled.index_add_(0, pieces.slot, b @ labels[..., None])
+            if gram is not None and coupling is not None:
+                weighted = b * precision[:, None]
+                add_upper_square(gram, pieces.by_row(shared).mul_(pieces.by_row(precision).sqrt()[:, None]), 1)
+                coupling.index_add_(0, pieces.slot, weighted @ shared)
+                own.index_add_(0, pieces.slot, weighted @ b.mT)
+        if known is None:
+            assert gram is not None and coupling is not None
+            factor, _ = cholesky(own.clone)
+            known = _Blocks(whitening, factor, _inverted(factor) @ coupling)
+            add_upper_square(gram, known.coupling[run.real], -1)
+            if self._keeps_blocks:
+                self._kept_blocks[at] = known
+        half = torch.linalg.solve_triangular(known.factor, pulled, upper=False)
+        right -= half.flatten() @ known.coupling.flatten(0, 1)
+        return _Reduced(known, features if isinstance(features, list) else [], gram, right, half)
+
+    def _whitening(self, run: Run) -> Tensor:
+        slots = torch.arange(len(run.tasks), device=run.tasks.device)
+        gram = self.basis.own(run, slots, self.basis.anchors[run.anchors]) * run.real[:, None]
+        diagonal = gram.diagonal(0, 1, 2)
+        ridge = _RIDGE * torch.finfo(gram.dtype).eps * diagonal.sum(1, keepdim=True)
+        diagonal.add_(ridge.where(run.real & (ridge > 0), 1))
+        return _inverted(cholesky(gram.clone)[0])
 
 
-def _missed(term: Term, low: NystromKernel, cell: Problem) -> Tensor:
-    x, task = cell.points.x, cell.points.task
-    features = low.features(x)
-    return term.kernel.gram(x, x).addmm_(features, features.T, alpha=-1).mul_(term.tasks.cross(task, task))
+def _spread(blocks: _Blocks, part: _Features, root: Tensor) -> Tensor:
+    """Its two parts as columns. `root` is the inverse of the transposed m × m factor."""
+    pieces = part.pieces
+    half = _inverted(blocks.factor)[pieces.slot] @ part.own
+    left = pieces.by_row(part.shared.baddbmm(half.mT, blocks.coupling[pieces.slot], alpha=-1))
+    within = pieces.by_row(half.square().sum(1)) + (left @ root).square().sum(1)
+    return torch.stack([within, pieces.by_row(part.missed)], 1)
 
 
-def _error(missed: dict[int, Tensor], noise: Tensor) -> float:
-    """The mean leave-one-out variance in a cell, over the noise."""
-    factor, _ = cholesky(lambda: sum(missed.values(), torch.diag(noise)))
-    return float((1 / (inverse_diagonal(factor) * noise)).mean())
+def _inverted(factors: Tensor) -> Tensor:
+    """Products with the inverse of a small factor are several times quicker than solves."""
+    return torch.linalg.solve_triangular(factors, torch.diag(factors.new_ones(factors.shape[-1])), upper=False)

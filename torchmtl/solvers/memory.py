@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
+import ctypes
+import os
+import sys
 from collections.abc import Iterator
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,6 +16,7 @@ from torch import Tensor
 
 KERNEL_VALUE = 200  # operations that take as long as one value of a kernel
 REMEDY = "Use MultiTaskRegressor, whose memory is linear in the rows, or fit fewer rows."
+KEPT_BYTES = 2**28  # of freed memory, for the process to use again
 _ALWAYS_FITS = 2**26  # bytes; below this, asking the system costs more than it protects
 _USABLE = 0.9  # the rest is for temporaries
 _CGROUPS = {  # by controller, for versions 2 and 1: the folder, then the names of the limit, the use and the cache
@@ -87,9 +92,13 @@ def require(numbers: float, like: Tensor, what: str, remedy: str) -> None:
         )
 
 
+@cache
 def keep_freed_memory() -> None:
-    """Spare a loop of large temporaries its page faults, which can double its time.
+    """Spare loops of large temporaries their page faults, which can double their time.
 
-    glibc gives freed memory back to the system, unless it has seen a block of about this size come and go.
+    glibc gives freed memory back to the system at once. Unless the user has set its limits, it is told to keep some.
     """
-    torch.empty(2**25 - 2**16, dtype=torch.uint8, device="cpu")
+    chosen = any(name.startswith("MALLOC_") or name == "GLIBC_TUNABLES" for name in os.environ if "ARENA" not in name)
+    if sys.platform == "linux" and not chosen and hasattr(library := ctypes.CDLL(None), "gnu_get_libc_version"):
+        library.mallopt(-3, 2**25)  # M_MMAP_THRESHOLD, at its most
+        library.mallopt(-1, KEPT_BYTES)  # M_TRIM_THRESHOLD

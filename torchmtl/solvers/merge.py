@@ -92,10 +92,6 @@ class MergedPosterior(Posterior):
     def residuals(self) -> Tensor:
         return self.problem.y - (self.inner.problem.y - self.inner.residuals())[self.groups.of_row]
 
-    def rough_scores(self) -> Tensor | None:
-        scores = self.inner.rough_scores()
-        return None if scores is None else scores[self.groups.of_row]
-
     def log_evidence(self) -> Tensor:
         merged, noise = self.inner.problem, self.problem.noise
         within = ((self.problem.y - merged.y[self.groups.of_row]).square() / noise).sum()

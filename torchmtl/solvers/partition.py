@@ -8,11 +8,14 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from torchmtl.kernels.blend import BlendKernel
 from torchmtl.kernels.covariance import Covariance, Points
 from torchmtl.kernels.inputs import Inputs, SparseRows
+from torchmtl.solvers.basis import MOST_COLUMNS
+from torchmtl.solvers.ragged import shuffled
 
 BAND = 0.25  # the half-width of the blend across a cut, in standard deviations of the rows that it divides
-_DIRECTION_ROWS = 1000
+_DIRECTION_ROWS = 256
 _SKETCH = 32
 
 
@@ -49,6 +52,7 @@ class Partition:
         sizes: The number of rows in each cell.
         direction, cut, band: For each node, the normal of its cut, its place, and the half-width of its blend.
         children: For each node, the two nodes below it; cell c is written -1 - c.
+        by_level: What `scaled` was told.
     """
 
     order: Tensor
@@ -57,6 +61,7 @@ class Partition:
     cut: Tensor
     band: Tensor
     children: Tensor
+    by_level: bool = False
 
     @classmethod
     def of(cls, z: Tensor, most: int) -> Partition:
@@ -92,12 +97,12 @@ class Partition:
     def cells(self) -> tuple[Tensor, ...]:
         return self.order.split(self.sizes)
 
-    def shares(self, z: Tensor) -> Shares:
-        """Weights that vary smoothly with the queries `z`, and are differentiable in them."""
+    def shares(self, z: Tensor, width: float = 1.0) -> Shares:
+        """Weights that vary smoothly with the queries `z`, and are differentiable in them. `width` scales the bands."""
         query = torch.arange(len(z), device=z.device)
         node, weight, done = torch.full_like(query, len(self.cut) - 1), z.new_ones(len(z)), []
         while len(query):
-            margin = ((z[query] * self.direction[node]).sum(1) - self.cut[node]) / self.band[node]
+            margin = ((z[query] * self.direction[node]).sum(1) - self.cut[node]) / (width * self.band[node])
             step = (margin.clamp(-1, 1) + 1) / 2
             right = step.square() * (3 - 2 * step)
             node, query = self.children[node].T.flatten(), query.repeat(2)
@@ -140,19 +145,31 @@ def coordinates(x: Inputs, scales: Tensor | None = None) -> Tensor:
     return dense if dense.shape[1] else dense.new_zeros(len(dense), 1)
 
 
-def scaled(covariance: Covariance, points: Points) -> Tensor:
+def scaled(covariance: Covariance, points: Points, by_level: bool | None = None) -> Tensor:
     """Coordinates in the length-scales of the covariance's first term, if it states any.
 
-    They are rounded, since one row that changes sides at a cut moves every cut below it.
+    They are rounded, since one row that changes sides at a cut moves every cut below it. `by_level` keeps the rows
+    of a category's level together; by default, if there are `too_many_levels`.
     """
-    scales = getattr(covariance.terms[0].kernel, "scales", None)
-    return coordinates(points.x, None if scales is None else scales.log().round(decimals=1).exp())
+    kernel = covariance.terms[0].kernel
+    if not isinstance(kernel, BlendKernel):
+        return coordinates(points.x)
+    scales = kernel.scales
+    if too_many_levels(points.x) if by_level is None else by_level:  # the sketch spreads their variance thin
+        linear = kernel.slopes[-1:] / (kernel.rough + kernel.smooth * kernel.ratio)
+        scales = torch.cat([scales[:-1], ((scales[-1:].square() + linear) * _SKETCH).sqrt()])
+    return coordinates(points.x, scales.log().round(decimals=1).exp())
+
+
+def too_many_levels(x: Inputs) -> bool:
+    """Whether the trend cannot give each sparse column a feature, and so leaves some to the cells."""
+    return isinstance(x, SparseRows) and x.sparse.shape[1] > MOST_COLUMNS
 
 
 def neighbourhoods(z: Tensor, rows: int, count: int) -> list[Tensor]:
     """Stand-ins for cells before there are any: the nearest rows to a few drawn ones, with none used twice."""
     norms, found = z.square().sum(1), []
-    centres = torch.randperm(len(z), generator=torch.Generator().manual_seed(1), device="cpu")[:count].tolist()
+    centres = shuffled(len(z), z, 1)[:count].tolist()
     for centre in centres[: max(1, len(z) // rows)]:
         nearest = torch.addmv(norms, z, z[centre], alpha=-2).topk(min(rows, len(z)), largest=False).indices
         norms[nearest] = torch.inf

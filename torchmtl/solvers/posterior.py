@@ -73,10 +73,6 @@ class Posterior(ABC):
         """The labels less the mean, at the problem's rows."""
         return self.problem.y - self.mean(self.problem.points)
 
-    def rough_scores(self) -> Tensor | None:
-        """Where `leave_one_out` is dear: standardised residuals at no cost, in which gross errors show."""
-        return None
-
     @abstractmethod
     def log_evidence(self) -> Tensor:
         """log N(y | 0, G + diag(noise))."""

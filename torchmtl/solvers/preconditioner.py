@@ -7,9 +7,8 @@ from torch import Tensor
 
 from torchmtl.kernels.covariance import Covariance, TaskMatrix, Term
 from torchmtl.solvers.blocks import task_blocks
-from torchmtl.solvers.linalg import FactorisationError, cholesky_solve, try_cholesky
+from torchmtl.solvers.linalg import FactorisationError, add_upper_square, cholesky_solve, try_cholesky
 from torchmtl.solvers.posterior import Problem
-from torchmtl.solvers.primal import add_upper_square
 
 _PIVOTS = 64  # taken at once
 _ENOUGH = 0.05  # the mean of unexplained variance over noise at which more rank costs more than it saves

@@ -1,4 +1,4 @@
-"""Everything that needs Lightning or TensorBoard. Estimators import it only when they optimise or log."""
+"""Optimisers, and all that needs Lightning or TensorBoard. Estimators import those only when they must."""
 
 from importlib import import_module
 from typing import Any
@@ -6,7 +6,7 @@ from typing import Any
 _EXPORTS = {
     "CDMModule": "cdm",
     "ObjectiveModule": "driver",
-    "RiskLogger": "tensorboard",
+    "RiskLogger": "callback",
     "log_report": "tensorboard",
     "minimise": "driver",
 }

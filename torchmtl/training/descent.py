@@ -8,9 +8,6 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from tqdm import tqdm
-
-PROGRESS_DELAY = 3.0  # seconds before a fit shows its bar, on a terminal only
 
 
 def lbfgs(parameters: list[nn.Parameter]) -> torch.optim.LBFGS:
@@ -27,10 +24,6 @@ def lbfgs(parameters: list[nn.Parameter]) -> torch.optim.LBFGS:
 
 def free_parameters(objective: nn.Module) -> list[nn.Parameter]:
     return [parameter for parameter in objective.parameters() if parameter.requires_grad]
-
-
-def progress(name: str) -> tqdm:
-    return tqdm(desc=name, unit=" steps", delay=PROGRESS_DELAY, leave=False, disable=None)
 
 
 class Descent:

@@ -6,12 +6,12 @@ from collections.abc import Callable
 from typing import Any, TypeAlias
 
 import torch
-from lightning.pytorch import Callback, LightningModule, Trainer
+from lightning.pytorch import LightningModule
 from lightning.pytorch.loggers import Logger
 from torch import nn
-from tqdm import tqdm
 
-from torchmtl.training.descent import Descent, free_parameters, lbfgs, progress
+from torchmtl.progress import stage
+from torchmtl.training.descent import Descent, free_parameters, lbfgs
 from torchmtl.training.guest import GuestTrainer, contained
 
 OptimiserChoice: TypeAlias = str | Callable[[list[nn.Parameter]], torch.optim.Optimizer]
@@ -87,28 +87,19 @@ class ObjectiveModule(LightningModule):
             logger.log_metrics(values, step=self.first_step + self.current_epoch)
 
 
-class _Progress(Callback):
-    def __init__(self, bar: tqdm) -> None:
-        self.bar = bar
-
-    def on_train_epoch_end(self, trainer: Trainer, module: LightningModule) -> None:
-        self.bar.update()
-
-
 def minimise(module: ObjectiveModule, *, max_steps: int, logger: Logger | None = None) -> list[float]:
     """Run `module` in a fresh Trainer that prints and writes nothing of its own. Returns the loss after each step."""
     device = next(module.parameters()).device
     with (
         contained(),
         torch.inference_mode(False),
-        progress(module.name) as bar,
+        stage(module.name),
     ):
         trainer = GuestTrainer(
             accelerator=device.type,
             devices=1 if device.index is None else [device.index],
             max_epochs=max_steps,
             logger=logger or False,
-            callbacks=[_Progress(bar)],
         )
         try:
             trainer.fit(module)

@@ -5,12 +5,11 @@ from __future__ import annotations
 import math
 import os
 import re
-from collections.abc import Callable, Iterable, Mapping
+import struct
+from collections.abc import Iterable, Mapping
 from numbers import Real
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from lightning.pytorch import Callback, LightningModule, Trainer
-from lightning.pytorch.loggers import Logger, TensorBoardLogger
 from tabulate import tabulate
 from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.plugins.custom_scalar.layout_pb2 import Category, Chart, Layout, MultilineChartContent
@@ -18,7 +17,11 @@ from torch.utils.tensorboard.summary import custom_scalars
 
 from torchmtl.report import Report, TaskRisk
 from torchmtl.report.text import one_line
+from torchmtl.training.events import EventLog
 from torchmtl.training.loggers import as_logger
+
+if TYPE_CHECKING:
+    from lightning.pytorch.loggers import Logger
 
 MOST_TASKS = 200  # with scalars of their own
 PER_PAGE = 12  # charts in a group of the custom layout
@@ -45,21 +48,21 @@ def log_report(
     """
     if not isinstance(report, Report):
         raise TypeError(f"log_report takes a report first, got {type(report).__name__}. Pass model.report().")
-    target = as_logger(logger)
+    target: Any = as_logger(logger)
     if target is None:
         raise TypeError("log_report needs a folder or a Lightning logger to write to, got None.")
-    overall, by_task = _scalars(report)
+    overall, by_task = scalars(report)
     if step is None:
         target.log_metrics(overall | by_task, 0)
         step = 1
     target.log_metrics(by_task, step)
     values = _plain({"tasks": len(report.tasks), "rows": report.overall.rows, **(settings or {})})
-    if isinstance(target, TensorBoardLogger):
+    if _is_tensorboard(target):
         target.log_hyperparams(values, overall, step)  # logs the scalars too
         target.experiment.file_writer.add_summary(_layout(report))
         target.experiment.add_text("report", _markdown(report), step)
-        for name, figure in report.figures().items():
-            target.experiment.add_figure(f"plots/{name}", figure, step, close=False)
+        for name, picture in report.pictures().items():
+            target.experiment.file_writer.add_summary(_image(f"plots/{name}", picture), step)
         target.experiment.flush()
     else:
         target.log_metrics(overall, step)
@@ -68,41 +71,18 @@ def log_report(
         target.finalize("success")
 
 
-class RiskLogger(Callback):
-    """Logs a report to a Trainer's loggers: its scalars as training goes, and all of it at the end.
+def _is_tensorboard(logger: Any) -> bool:
+    if isinstance(logger, EventLog):
+        return True
+    from lightning.pytorch.loggers import TensorBoardLogger
 
-    Args:
-        report: Makes the report from the LightningModule as it now is, such as
-            `lambda module: module.krr.fit(X, y, task).report()`.
-        every_n_epochs: How often to do so. The step logged is the number of epochs done.
-        settings: Hyperparameters to log beside the module's own `hparams`.
-    """
+    return isinstance(logger, TensorBoardLogger)
 
-    def __init__(
-        self,
-        report: Callable[[Any], Report],
-        *,
-        every_n_epochs: int = 1,
-        settings: Mapping[str, Any] | None = None,
-    ) -> None:
-        if not callable(report) or hasattr(report, "report"):
-            raise TypeError("RiskLogger takes a function that makes a report, such as lambda module: model.report().")
-        if not isinstance(every_n_epochs, int) or every_n_epochs < 1:
-            raise ValueError(f"every_n_epochs must be a positive integer, got {every_n_epochs!r}.")
-        self.report, self.every_n_epochs, self.settings = report, every_n_epochs, settings or {}
 
-    def on_train_epoch_start(self, trainer: Trainer, module: LightningModule) -> None:
-        if trainer.loggers and trainer.current_epoch % self.every_n_epochs == 0:
-            overall, by_task = _scalars(self.report(module))
-            for logger in trainer.loggers:
-                logger.log_metrics(overall | by_task, trainer.current_epoch)
-
-    def on_fit_end(self, trainer: Trainer, module: LightningModule) -> None:
-        if trainer.loggers:
-            report = self.report(module)
-            for logger in trainer.loggers if trainer.is_global_zero else ():
-                log_report(report, logger, settings={**module.hparams, **self.settings}, step=trainer.current_epoch)
-                logger.save()
+def _image(tag: str, png: bytes) -> Summary:
+    width, height = struct.unpack(">II", png[16:24])
+    image = Summary.Image(height=height, width=width, colorspace=4, encoded_image_string=png)
+    return Summary(value=[Summary.Value(tag=tag, image=image)])
 
 
 def _shown(report: Report) -> list[TaskRisk]:
@@ -122,7 +102,8 @@ def _measures(line: TaskRisk) -> dict[str, float]:
     return {name: value for name, value in values.items() if math.isfinite(value)}
 
 
-def _scalars(report: Report) -> tuple[dict[str, float], dict[str, float]]:
+def scalars(report: Report) -> tuple[dict[str, float], dict[str, float]]:
+    """By tag: those over all rows, and the others."""
     overall = {f"risk/{name}": value for name, value in _measures(report.overall).items()}
     by_task = {f"task_{name}/{as_tag(t.task)}": value for t in _shown(report) for name, value in _measures(t).items()}
     weights = {f"source_weight/{as_tag(name)}": float(weight) for name, weight in report.source_weights.items()}

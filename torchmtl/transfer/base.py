@@ -14,6 +14,7 @@ from torchmtl.data.rows import as_vector, count_rows, observed
 from torchmtl.data.schema import Schema
 from torchmtl.estimator import Estimator
 from torchmtl.kernels.inputs import Inputs, as_inputs, stack
+from torchmtl.progress import stage
 from torchmtl.rows import Rows
 from torchmtl.training.loggers import as_logger
 from torchmtl.transfer.domains import SOLE_SOURCE, Domains, blaming, has_labels, source_arguments, target_rows
@@ -41,6 +42,7 @@ class Transfer(Estimator[Fitted]):
     def _function(self, state: State) -> Function:
         raise NotImplementedError
 
+    @stage("fitting")
     def fit(
         self,
         X_source: Any,
@@ -67,7 +69,7 @@ class Transfer(Estimator[Fitted]):
             source_sample_weight: Of the source rows.
             logger: A folder for TensorBoard, or a Lightning logger.
         """
-        logger = as_logger(logger)
+        logger = as_logger(logger, for_trainer=True)
         schema, data = self._read(
             X_source, y_source, X_target, y_target, source, X_unlabelled, sample_weight, source_sample_weight
         )

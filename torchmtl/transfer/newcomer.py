@@ -13,10 +13,11 @@ from torchmtl.gp.solution import Solution
 from torchmtl.kernels.inputs import Inputs, dense_part
 from torchmtl.multitask.fitted import Fitted
 from torchmtl.rows import Rows
-from torchmtl.solvers.choose import EXACT_ROWS, solution_state, solve
+from torchmtl.solvers.choose import solution_state, solve
 from torchmtl.transfer.domains import points, thinned
 
 RETUNE_ROWS = 500  # of the sources: with more, a new target would not be quick
+SOURCE_ROWS = 3000  # of a large model's; a saved target depends on it
 _PAIRED = 0.2  # of the distance between a source's neighbouring rows
 
 
@@ -44,7 +45,8 @@ class Newcomer:
         latent = tuned.warp(target.y, target.task) + tuned.warp.log_slope(target.y, target.task)
         if not latent.isfinite().all() or (tuned.warp.power is not None and target.y.min() < 0):
             return None
-        return cls(joint, target, Solution.of(tuned, sources + target, "auto"))
+        rows = sources + target  # their evidence must be exact, so long as that is affordable
+        return cls(joint, target, Solution.of(tuned, rows, "auto", approximate=len(target) > SOURCE_ROWS))
 
     def log_evidence(self) -> float:
         """Of the target's labels given the sources', in the user's units."""
@@ -102,4 +104,4 @@ def _source_rows(joint: Fitted) -> Rows:
     rows = joint.solution.rows
     if "log_evidence" in joint.solution.posterior.exact:
         return rows
-    return rows[rows.twins.first[thinned(len(rows.twins.first), EXACT_ROWS // 2, rows.y.device)]]
+    return rows[rows.twins.first[thinned(len(rows.twins.first), SOURCE_ROWS, rows.y.device)]]

@@ -16,6 +16,7 @@ from torchmtl.gp.warp import WarpChoice, check_labels, check_warp
 from torchmtl.kernels.inputs import dense_part, stack
 from torchmtl.multitask.fitted import Recipe
 from torchmtl.multitask.regressor import MultiTaskRegressor, recipe_of
+from torchmtl.progress import stage
 from torchmtl.risk.intervals import check_coverage, check_levels
 from torchmtl.rows import Rows
 from torchmtl.solvers.choose import check_solver
@@ -81,6 +82,7 @@ class TransferRegressor(Estimator[FittedTransfer]):
 
     @torch.inference_mode(False)
     @torch.no_grad()
+    @stage("fitting")
     def fit(
         self,
         X_source: Any,
@@ -136,6 +138,7 @@ class TransferRegressor(Estimator[FittedTransfer]):
 
     @torch.inference_mode(False)
     @torch.no_grad()
+    @stage("fitting")
     def fit_target(
         self,
         X: Any,
@@ -200,6 +203,7 @@ class TransferRegressor(Estimator[FittedTransfer]):
             logger.finalize("success")
         return self._store(fitted.state, fitted)
 
+    @stage("predicting")
     def forward(self, X: Any) -> Tensor:
         return self._distribution(X).mean()
 
@@ -207,19 +211,23 @@ class TransferRegressor(Estimator[FittedTransfer]):
         """The mean of a new label, in the target's units, shape (n,), differentiable in a tensor `X`."""
         return self(X)
 
+    @stage("error bars")
     def predict_std(self, X: Any) -> Tensor:
         """The standard deviation of a new label about its prediction, calibrated on held-out residuals."""
         return self._distribution(X).std()
 
+    @stage("intervals")
     def predict_interval(self, X: Any, coverage: float = 0.9) -> tuple[Tensor, Tensor]:
         """(lower, upper), which hold a new label with probability `coverage`. They widen away from the labels."""
         return interval(coverage=check_coverage(coverage), distribution=self._distribution(X))
 
+    @stage("quantiles")
     def predict_quantiles(self, X: Any, levels: Any = (0.05, 0.5, 0.95)) -> Tensor:
         """The values below which those shares of new labels lie, shape (n, len(levels))."""
         levels = check_levels(levels)
         return self._distribution(X).quantiles(levels)
 
+    @stage("report")
     def report(self, groups: Any = None, *, feature: str | int | None = None, name: str = "target") -> Report:
         """The target's risk with and without the sources, a verdict on whether they helped, and their weights.
 

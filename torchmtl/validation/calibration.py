@@ -29,7 +29,7 @@ class Calibration:
     Attributes:
         spread: For each task, the factor on the model's standard deviation.
         freedom: For each task, the Student-t degrees of freedom that say how well the variance is known.
-        shape: The scores' quantiles over their root mean square, at the levels of `normal_nodes`.
+        shape: At the levels of `normal_nodes`, the quantiles of each score over the spread that the others give.
         usual: The median variance of the function at a held-out row. The `shape` was measured on such rows.
         departure: For each task, the variance to add for the chance that it is unlike the others.
         lift: Under a warp, the factor on the gap from the unwarped latent mean to the mean that makes sums right.
@@ -50,7 +50,8 @@ class Calibration:
         counts, sums = (scores.new_zeros(tasks).index_add(0, task, part) for part in (torch.ones_like(scores), squares))
         spread = ((TASK_LABELS * common + sums) / (TASK_LABELS + counts)).sqrt() * widening
         freedom = 1 / (1 / (TASK_LABELS + counts) + 1 / (MODEL_LABELS + count) + 1 / FAR_FREEDOM)
-        return cls(spread, freedom, _shape(scores / common.sqrt()), usual, 0 * spread)
+        others = (TASK_LABELS * common + sums[task] - squares) / (TASK_LABELS + counts[task] - 1)
+        return cls(spread, freedom, _shape(scores / others.sqrt()), usual, 0 * spread)
 
     def quantiles(self, levels: Tensor, task: Tensor, likeness: Tensor) -> Tensor:
         """Of the scores over `spread`, shape (len(task), len(levels)).

@@ -13,6 +13,7 @@ from torchmtl.solvers.dense import DensePosterior
 from torchmtl.solvers.linalg import inverse
 from torchmtl.solvers.merge import MergedPosterior
 from torchmtl.solvers.posterior import LeaveOneOut, Problem
+from torchmtl.solvers.ragged import places, shuffled
 
 FOLDS = 3
 DENSE_ROWS = 3000  # up to here each group is held out alone; beyond, a fold of the groups at a time
@@ -51,12 +52,10 @@ class Split:
     @classmethod
     def by_newcomer(cls, rows: Rows, time: Tensor | None) -> Split | None:
         """Each task in turn keeps only its first labels. None unless a few tasks have more."""
-        order = _shuffled(len(rows), rows.task) if time is None else time.argsort(stable=True)
+        order = shuffled(len(rows), rows.task) if time is None else time.argsort(stable=True)
         order = order[rows.task[order].argsort(stable=True)]
         task = rows.task[order]
-        later = (torch.arange(len(task), device=task.device) - torch.searchsorted(task, task) >= FIRST_LABELS)[
-            order.argsort()
-        ]
+        later = (places(task) >= FIRST_LABELS)[order.argsort()]
         names, ids = rows.task[later].unique(return_inverse=True)
         if len(names) < FOLDS:
             return None
@@ -101,13 +100,9 @@ class Split:
 
 def _dealt(ids: Tensor, task: Tensor, folds: int) -> Tensor:
     """Deal each task's ids to the folds, in a pseudo-random order that is always the same."""
-    order = _shuffled(int(ids.max()) + 1, ids)
+    order = shuffled(int(ids.max()) + 1, ids)
     order = order[torch.zeros_like(order).scatter_reduce(0, ids, task, "amax")[order].argsort(stable=True)]
     return (order.argsort() % folds)[ids]
-
-
-def _shuffled(count: int, like: Tensor) -> Tensor:
-    return torch.randperm(count, device="cpu", generator=torch.Generator().manual_seed(0)).to(like)
 
 
 def leave_one_out(posterior: MergedPosterior, ids: Tensor) -> LeaveOneOut:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from torchmtl.progress import counted, stage
 from torchmtl.rows import Rows
 from torchmtl.validation.distribution import Distribution, interval
 from torchmtl.validation.holdout import Split
@@ -23,6 +24,7 @@ class Outcome(NamedTuple):
     covered: Tensor
 
     @classmethod
+    @stage("holding out")
     def of(
         cls,
         rows: Rows,
@@ -34,7 +36,7 @@ class Outcome(NamedTuple):
     ) -> Outcome:
         """`predict` takes the masks of `Split.folds`, and answers for the rows of the second."""
         residual, covered = torch.full_like(rows.y, torch.nan), torch.full_like(rows.y, torch.nan)
-        for train, test in split.folds(rows.task):
+        for train, test in counted(folds := list(split.folds(rows.task)), len(folds)):
             distribution, y = predict(train, test), rows.y[test]
             residual[test] = y - distribution.mean()
             if intervals:

@@ -61,9 +61,12 @@ class Verdict(NamedTuple):
     suspect: Tensor
 
     @classmethod
-    def of(cls, rows: Rows, scores: Tensor, pooled: Tensor) -> Verdict:
-        """From held-out residuals over their standard deviations, and the same with one noise for all rows."""
-        return cls(_extreme(rows, scores, _beyond_tail), _extreme(rows, pooled, _far))
+    def of(cls, rows: Rows, scores: Tensor, pooled: Tensor, *, many: bool = False) -> Verdict:
+        """From held-out residuals over their standard deviations, and the same with one noise for all rows.
+
+        Among `many` rows some are always far, and too few to bend the fit: only those beyond the tail are suspect.
+        """
+        return cls(_extreme(rows, scores, _beyond_tail), _extreme(rows, pooled, _beyond_tail if many else _far))
 
 
 def _odd_labels(rows: Rows) -> Tensor:

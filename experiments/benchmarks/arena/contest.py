@@ -49,7 +49,7 @@ def with_ratios(results: pd.DataFrame, timed_against: str) -> pd.DataFrame:
 
 
 def _peers_of(table: str) -> Sequence[str]:
-    return peers.LARGE_PEERS if table in tables.LARGE else peers.STANDARD_PEERS
+    return peers.LARGE_PEERS if table in tables.LARGE | tables.FURTHER_LARGE else peers.STANDARD_PEERS
 
 
 def _prepared(name: str) -> ScoreCache:

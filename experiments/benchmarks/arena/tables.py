@@ -146,6 +146,37 @@ LARGE = {
         NO_LIMIT,
     ),
 }
+# Chosen by their descriptions alone.
+FURTHER_LARGE = {
+    name: table._replace(most_rows=NO_LIMIT, most_tasks=NO_LIMIT)
+    for name, table in {
+        "incomes": Table(
+            "stevedata/gss_wages", "realrinc", "occ10", "year age prestg10 childs wrkstat gender educcat maritalcat"
+        ),
+        "earnings": Table(
+            "causaldata/scorecard",
+            "earnings_med",
+            "unitid",
+            "year state_abbr pred_degree_awarded_ipeds count_not_working count_working",
+            "year",
+        ),
+        "births": Table("mosaicData/Birthdays", "births", "state", "date", "date"),
+        "film_ratings": Table(
+            "ggplot2movies/movies",
+            "rating",
+            "year",
+            "length budget votes mpaa Action Animation Comedy Drama Documentary Romance Short",
+        ),
+        "inspections": Table(
+            "causaldata/restaurant_inspections", "inspection_score", "business_name", "Year NumberofLocations Weekend"
+        ),
+        "doctor_visits": Table(
+            "COUNT/rwm5yr", "docvis", "id", "year age outwork female married kids hhninc educ", "year"
+        ),
+        "class_scores": Table("mlmRev/star", "math", "sch", "cltype hdeg exp read ses sx eth"),
+        "all_loans": FURTHER["loan_rates"],
+    }.items()
+}
 
 
 @cache

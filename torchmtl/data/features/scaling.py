@@ -62,7 +62,7 @@ class FeatureScaler:
         smooth, position = len(source) - len(rest[1]), torch.arange(len(source), device=x.device)
         flag = (position >= len(kept)) & (position < len(kept) + len(flagged))
         anchor, width = anchor[source], width[source] * (position < len(kept))
-        centre, variance, *_ = _moments(_shape(x, source, anchor, width, flag), weight)
+        centre, variance = _moments(_shape(x, source, anchor, width, flag), weight)
         # A rare category is no further from the others than a common one.
         scale = torch.where(binary[source], (high - low)[source] / 2, variance.sqrt())
         scale = torch.where(flag, 1.0, torch.where(varies[source], scale, torch.inf))
@@ -96,20 +96,19 @@ def _varies(x: Tensor, low: Tensor, high: Tensor, binary: Tensor) -> Tensor:
     return (gap > 8 * torch.finfo(x.dtype).eps * size) & ~rounded
 
 
-def _moments(x: Tensor, weight: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    """Weighted mean, variance, skewness and kurtosis of each column, passing over missing values."""
+def _moments(x: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
+    """The weighted mean and variance of each column, passing over missing values."""
     total = (weight @ (~x.isnan()).to(x)).clamp_min(torch.finfo(x.dtype).tiny)
     mean = weight @ x.nan_to_num(0.0) / total
-    centred = (x - mean).nan_to_num_(0.0)
-    variance = weight @ centred.square() / total
-    standard = centred.div_(variance.sqrt()).nan_to_num_(0.0, 0.0, 0.0)
-    return mean, variance, weight @ standard**3 / total, weight @ standard.square_().square_() / total
+    return mean, weight @ (x - mean).nan_to_num_(0.0).square_() / total
 
 
 def _compression(x: Tensor, weight: Tensor, low: Tensor, allowed: Tensor) -> tuple[Tensor, Tensor]:
     """`FeatureScaler.anchor` and `width`. Few rows of a symmetric column can look skewed by chance."""
     anchor, width = torch.zeros_like(low), torch.zeros_like(low)
-    _, _, skew, kurtosis = _moments(x, weight)
+    mean, variance = _moments(x, weight)
+    standard = ((x - mean) / variance.sqrt()).nan_to_num(torch.nan, 0.0, 0.0)
+    skew, kurtosis = (_moments(standard**power, weight)[0] for power in (3, 4))
     chosen = (allowed & ((skew > LOG_SKEW) | (kurtosis > HEAVY_TAILS)) & (len(x) >= 20)).nonzero()[:, 0]
     x, low = x.T[chosen], low[chosen]
     median = weighted_quantile(x, weight * ~x.isnan(), 0.5)
