@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shutil
 import sys
 import threading
 from collections.abc import Iterable, Iterator
@@ -64,7 +65,8 @@ def _paint(stages: list[str], finished: threading.Event) -> None:
         return
     from tqdm import tqdm
 
-    with tqdm(desc=stages[0], bar_format="{desc} [{elapsed}]", leave=False, file=sys.stderr) as line:
+    columns, rows = shutil.get_terminal_size()  # tqdm hides its line on a terminal that states no size
+    with tqdm(desc=stages[0], bar_format="{desc} [{elapsed}]", leave=False, ncols=columns - 1, nrows=rows) as line:
         line.start_t -= DELAY
         while True:
             line.set_description_str(": ".join(list(stages)))

@@ -19,7 +19,6 @@ from torchmtl.cli import main
 from torchmtl.sklearn import MultiTaskRegressor, TransferRegressor
 from torchmtl.solvers import local
 from torchmtl.solvers.choose import SOLVERS
-from torchmtl.solvers.team import ALONE
 from torchmtl.transfer import baselines
 
 X, Y, TASK = reference.related_tasks(20, 3)
@@ -187,7 +186,7 @@ def test_waits_for_cuda_do_not_grow_with_the_batches_of_cells():
             warnings.simplefilter("always")
             torch.cuda.set_sync_debug_mode("warn")
             try:
-                solver.fits.weights(ALONE), solver.fits.left_out_variance()
+                solver.fits.solve()
                 solver.variance(solver.problem.points), solver.mean(solver.problem.points)
             finally:
                 torch.cuda.set_sync_debug_mode("default")

@@ -258,3 +258,12 @@ def test_counts_get_less_noise_where_they_are_large():
     size, task, x = np.exp(np.linspace(0, 7, 150)), np.arange(450) % 150, rng.normal(size=450)
     noise = tm.MultiTaskRegressor().fit(x, rng.poisson(size[task] * np.exp(x / 2)), task).noise_
     assert noise[:30].mean() > 3 * noise[-30:].mean()
+
+
+def test_tasks_of_zeros_alone_do_not_raise_the_noise_of_the_others():
+    rng = np.random.default_rng(0)
+    task = np.arange(700) % 350
+    y = rng.negative_binomial(1, 1 / (1 + np.exp(rng.normal(0.5, 1.2, 350)[task])))
+    model = tm.MultiTaskRegressor().fit(x := rng.normal(size=700), y, task)
+    assert model.contents().solution.tuned.model.values["noise.height"].item() < 1e-3
+    assert model.predict(x, task).max() < y.max()

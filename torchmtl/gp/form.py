@@ -34,7 +34,8 @@ class Form:
         pace: The log of the number of distinct times in a standard deviation of the time.
         loaded: The tasks whose first loading is tuned. For the others it is 1: what is shared is shared in full.
         local: Whether the model is of another's residuals, and so has its noise up to a factor.
-        heights: See `Units.heights`. The log of a task's noise has a slope in them, "noise.height".
+        heights: See `Units.heights`. The log of a task's noise has a slope in them, "noise.height". It may only
+            fall: a rise comes of tasks whose labels are all zero, and would blow up the means of the highest.
         sharp: A part, a column, and the log scale that the column is expected to have in that part alone.
     """
 
@@ -64,7 +65,8 @@ class Form:
         prior.common(3.0, "level")
         if self.heights is not None:
             prior.means["noise.height"] = zeros[:1]
-            prior.effects.append(Effect({"noise": self.heights[tasks, None], "noise.height": zeros[:1, None] + 1}, 0.5))
+            designs = {"noise": self.heights[tasks, None], "noise.height": zeros[:1, None] + 1}
+            prior.effects.append(Effect(designs, 0.5, negative=True))
         if self.scales is None or self.slopes is None:
             for part in self.parts:
                 prior.common(1.5, f"{part}.gain")

@@ -65,9 +65,8 @@ class LargePosterior(CellsPosterior):
         columns = layout.smooth if layout.time is None else layout.time  # in time, a network could only memorise
         learned, screened = {}, None
         if pilot.noisy and not self.templates and not pilot.suffices:
-            if (
-                pilot.is_whole
-            ):  # a network memorises so few rows, and hides their fine structure: it must beat the cells
+            # A network memorises few rows, and hides their fine structure. So there it must beat the cells.
+            if pilot.is_whole:
                 screened = Leftover.of(problem, pilot.left, self.model).screened(self.tune_residuals)
             learned = _learned(pilot, columns, screened[1] if screened else 0.0)
         trend, left = pilot.plan(self._prior_mean(learned))

@@ -11,7 +11,7 @@ from torchmtl.gp.batch import Batch
 from torchmtl.gp.blocks import Block, Latent
 from torchmtl.gp.derivatives import Likelihood
 from torchmtl.gp.model import Layout, Model, Parts
-from torchmtl.gp.prior import Prior
+from torchmtl.gp.prior import HELD, Prior
 from torchmtl.gp.units import Units
 from torchmtl.solvers.linalg import cholesky_solve, inverse, keeps_single_precision, try_cholesky
 from torchmtl.training.descent import free_parameters, lbfgs
@@ -195,7 +195,10 @@ class DefaultEvidence(Evidence):
                 variance = (square.sum() + _GUESS_WEIGHT * guess) / (freedom.sum() + _GUESS_WEIGHT)
                 variance = variance.clamp(max=_MOST_GROWTH**2 * guess) if effect.adapts else guess
                 parts.append(torch.ones_like(square) / variance)
-            self.precision = torch.cat(parts)
+            held = zip(effects, parts, self.coefficients.split(self.prior.sizes), strict=True)
+            self.precision = torch.cat(
+                [part.masked_fill(now > 0, HELD) if e.negative else part for e, part, now in held]
+            )
 
 
 def _with_gradient(value: Tensor, surrogate: Tensor) -> Tensor:

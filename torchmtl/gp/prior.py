@@ -11,6 +11,8 @@ from torch import Tensor
 
 from torchmtl.gp.model import Values
 
+HELD = 1e8  # a precision that keeps a coefficient at zero
+
 
 class Effect(NamedTuple):
     """Adds `design @ coefficients` to each hyperparameter named in `designs`.
@@ -19,12 +21,14 @@ class Effect(NamedTuple):
         spread: The prior standard deviation of each coefficient.
         adapts: Whether `spread` is only a first guess, to be revised from the data.
         by_feature: Whether it has a coefficient for each feature.
+        negative: Whether it is held at 0, when the prior is revised, if it has come out above that.
     """
 
     designs: Values
     spread: float
     adapts: bool = False
     by_feature: bool = False
+    negative: bool = False
 
     @property
     def size(self) -> int:
@@ -70,7 +74,7 @@ class Prior:
 
     def precision(self, *, tie_features: bool = False) -> Tensor:
         """Of each coefficient. `tie_features` makes that of the features' own so large that they stay at zero."""
-        values = [1e8 if tie_features and e.by_feature else e.spread**-2 for e in self.effects]
+        values = [HELD if tie_features and e.by_feature else e.spread**-2 for e in self.effects]
         return torch.cat([self.means["level"].new_full((n,), v) for n, v in zip(self.sizes, values, strict=True)])
 
     def shifted(self, shifts: dict[str, float]) -> Tensor:

@@ -137,7 +137,9 @@ class Tuner:
         pace = counts.new_tensor(len(times) / 12**0.5).log()
         loaded = members[(counts[members] >= LOADED_ROWS) & (self.layout.time is None) | units.own]
         rank, local = int(self.share and not relation), guide is not None
-        return Form(parts, power, members, rank, scales, slopes, self.layout, pace, loaded, local, units.heights)
+        revised = not self.templates and not self.layout.is_wide(sum(map(len, blocks)))  # see `Effect.negative`
+        heights = units.heights if revised else None
+        return Form(parts, power, members, rank, scales, slopes, self.layout, pace, loaded, local, heights)
 
     def _typical(self, blocks: list[Block], guide: Model | None) -> tuple[Tensor, Tensor]:
         """Log scales and log slopes that give the rows a total variance of 1."""
