@@ -87,6 +87,11 @@ def inverse(factor: Tensor) -> Tensor:
     return torch.cholesky_inverse(factor).mT
 
 
+def inverted_factor(factor: Tensor) -> Tensor:
+    """L⁻¹. Products with the inverse of a small factor are quicker than solves."""
+    return torch.linalg.solve_triangular(factor, torch.diag(factor.new_ones(factor.shape[-1])), upper=False)
+
+
 def keeps_single_precision(like: Tensor) -> bool:
     """Whether float32 is worth using there, and its products are not rounded further, as under autocast."""
     probe = torch.full((64, 64), 1 + 2**-15, dtype=torch.float32, device="cpu")

@@ -18,7 +18,7 @@ from torch import Tensor
 
 from torchmtl.kernels.covariance import Points
 from torchmtl.solvers.basis import Basis, Pieces, Run, Weights, in_order, route
-from torchmtl.solvers.linalg import add_upper_square, cholesky, cholesky_solve
+from torchmtl.solvers.linalg import add_upper_square, cholesky, cholesky_solve, inverted_factor
 from torchmtl.solvers.posterior import Problem
 from torchmtl.solvers.team import ALONE, Team
 from torchmtl.threads import spread
@@ -114,7 +114,7 @@ class LowRank:
         grams, rights, halves = zip(*team.map(reduce, shares, y), strict=True)
         if self.factor is None:
             self.factor, self.jitter = cholesky(sum(grams, torch.diag(y.new_ones(width))).clone)
-        shared, root = cholesky_solve(self.factor, torch.stack(rights).sum(0)), _inverted(self.factor).T
+        shared, root = cholesky_solve(self.factor, torch.stack(rights).sum(0)), inverted_factor(self.factor).T
 
         def substitute(index: int) -> list[Tensor]:
             share = shares[index]
@@ -159,7 +159,7 @@ class LowRank:
     def spread(self, points: Points) -> Spread:
         """There must have been a solve."""
         assert self.factor is not None
-        root = _inverted(self.factor).T
+        root = inverted_factor(self.factor).T
         rows, slot = route(self._runs, points.task, self.basis.covariance.num_tasks)
 
         def of_run(at: int) -> Tensor:
@@ -221,7 +221,7 @@ class LowRank:
         if known is None:
             assert gram is not None and coupling is not None
             factor, _ = cholesky(own.clone)
-            known = _Blocks(whitening, factor, _inverted(factor) @ coupling)
+            known = _Blocks(whitening, factor, inverted_factor(factor) @ coupling)
             add_upper_square(gram, known.coupling[run.real], -1)
             if self._keeps_blocks:
                 self._kept_blocks[at] = known
@@ -235,18 +235,13 @@ class LowRank:
         diagonal = gram.diagonal(0, 1, 2)
         ridge = _RIDGE * torch.finfo(gram.dtype).eps * diagonal.sum(1, keepdim=True)
         diagonal.add_(ridge.where(run.real & (ridge > 0), 1))
-        return _inverted(cholesky(gram.clone)[0])
+        return inverted_factor(cholesky(gram.clone)[0])
 
 
 def _spread(blocks: _Blocks, part: _Features, root: Tensor) -> Tensor:
     """Its two parts as columns. `root` is the inverse of the transposed m × m factor."""
     pieces = part.pieces
-    half = _inverted(blocks.factor)[pieces.slot] @ part.own
+    half = inverted_factor(blocks.factor)[pieces.slot] @ part.own
     left = pieces.by_row(part.shared.baddbmm(half.mT, blocks.coupling[pieces.slot], alpha=-1))
     within = pieces.by_row(half.square().sum(1)) + (left @ root).square().sum(1)
     return torch.stack([within, pieces.by_row(part.missed)], 1)
-
-
-def _inverted(factors: Tensor) -> Tensor:
-    """Products with the inverse of a small factor are several times quicker than solves."""
-    return torch.linalg.solve_triangular(factors, torch.diag(factors.new_ones(factors.shape[-1])), upper=False)

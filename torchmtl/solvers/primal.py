@@ -17,7 +17,7 @@ from torch import Tensor
 
 from torchmtl.kernels.covariance import BaseKernel, Points
 from torchmtl.solvers import memory
-from torchmtl.solvers.linalg import add_upper_square, cholesky, cholesky_solve
+from torchmtl.solvers.linalg import add_upper_square, cholesky, cholesky_solve, inverted_factor
 from torchmtl.solvers.memory import Cost
 from torchmtl.solvers.posterior import LeaveOneOut, Posterior, Problem
 from torchmtl.threads import spread
@@ -170,7 +170,7 @@ class PrimalPosterior(Posterior):
 
     def variance(self, points: Points) -> Tensor:
         own_factor, coupling, factor, _ = self._elimination
-        root = torch.linalg.solve_triangular(factor, torch.diag(factor.new_ones(len(factor))), upper=False)
+        root = inverted_factor(factor)
         result = self.shared.new_empty(len(points))
         for index, runs in self._blocks(points):
             s, b = self.features(points[index])

@@ -104,8 +104,8 @@ class Trend:
     def left_out(self) -> tuple[Tensor, Tensor, Tensor]:
         """The parts of `AtRows` that do not depend on the labels. It completes the `state`."""
         points, task, ((within, missed), noise) = self.sample.points, self.problem.points.task, self.equations.at_rows()
-        lacking = within.isnan().nonzero()[:, 0]
-        if len(lacking := lacking[spaced(points.task[lacking], _SPREAD_ROWS)] if len(lacking) else lacking):
+        if len(lacking := within.isnan().nonzero()[:, 0]):
+            lacking = lacking[spaced(points.task[lacking], _SPREAD_ROWS)]
             within[lacking], missed[lacking] = self.equations.spread(points[lacking])
         some = within.isfinite().nonzero()[:, 0]
         within, missed, leverage = within[some], missed[some], (within / noise)[some].clamp(max=1 - 1e-9)
