@@ -15,6 +15,7 @@ from tests.transfer.problems import draw, problem, refits, ridge_fit, wave
 from torchmtl import risk
 from torchmtl.rows import Rows
 from torchmtl.transfer import baselines
+from torchmtl.transfer.papers import manifold
 from torchmtl.transfer.papers.ridge import held_out
 
 Xs, ys, Xt, yt, X, _ = problem()
@@ -158,13 +159,20 @@ def test_wda():
     assert model.predict([[1e4]]).isfinite().all()
 
 
-def test_optda():
-    def laplacian(rows):
-        W = np.zeros((len(rows), len(rows)))
-        np.put_along_axis(W, np.abs(rows - rows.T).argsort(1)[:, 1:4], 1, 1)
-        W = np.maximum(W, W.T)
-        return np.eye(len(W)) - W / np.sqrt(np.outer(W.sum(1), W.sum(1)))
+def laplacian(rows, neighbours=3):
+    W = np.zeros((len(rows), len(rows)))
+    np.put_along_axis(W, np.linalg.norm(rows - rows[:, None], axis=2).argsort(1)[:, 1 : neighbours + 1], 1, 1)
+    W = np.maximum(W, W.T)
+    return np.eye(len(W)) - W / np.sqrt(np.outer(W.sum(1), W.sum(1)))
 
+
+@pytest.mark.parametrize("neighbours", [1, 4, 50])
+def test_the_laplacian_of_optda_is_normalised(neighbours):
+    rows = np.random.default_rng(0).standard_normal((20, 3))
+    assert_allclose(manifold.laplacian(torch.tensor(rows), neighbours), laplacian(rows, neighbours), atol=1e-12)
+
+
+def test_optda():
     Xu, _ = draw(wave, 15, np.random.default_rng(1))
     H = np.stack([ridge_fit(Xs[ROWS[name]], ys[ROWS[name]], 0.5, 0.1)(Xu) for name in "ab"], 1)
     Q = (H - H.mean()).T @ laplacian(Xu) @ (H - H.mean())

@@ -152,7 +152,7 @@ class OptDA(Transfer):
 
     It labels the unlabelled rows with the mixture of source models that is smoothest on their neighbour graph. Then it
     minimises (f - y)ᵀJ(f - y)/tr J + γ_A‖f‖² + γ_I·fᵀLf/N² over all N target rows, where J is 1 at the labelled rows
-    and θ at the others, and L is the normalised Laplacian of the neighbour graph.
+    and θ at the others, and L is the normalised Laplacian I - D^(-1/2)·W·D^(-1/2) of the neighbour graph W.
 
     Args:
         kernel: A name has its length-scale chosen by leave-one-out; a GPyTorch kernel is used as it is.

@@ -19,7 +19,11 @@ LARGEST_GRAPH = 5_000
 
 
 def laplacian(x: Inputs, neighbours: int) -> Tensor:
-    """I - D^(-1/2)·W·D^(-1/2), where W joins two rows if either is among the other's nearest."""
+    """I - D^(-1/2)·W·D^(-1/2), where W joins two rows if either is among the other's nearest.
+
+    Unlike those of D - W, its eigenvalues are at most 2 on any graph, so a penalty on it does not grow with the
+    neighbours. But it does not vanish on constants, so centre what it is applied to.
+    """
     distances = squared_distances(x, x).fill_diagonal_(torch.inf)
     nearest = distances.topk(min(neighbours, len(x) - 1), largest=False).indices
     joined = torch.zeros_like(distances).scatter_(1, nearest, 1)
