@@ -21,8 +21,8 @@ COLOURS = [*colormaps["tab10"](range(10)), *colormaps["Dark2"]([0, 3, 5, 2])]
 MARKERS = "osP^vDX<>p*h"
 
 
-def draw(summary: pd.DataFrame, study: Study) -> Figure:
-    """Means with their standard errors. A method looks the same in every panel."""
+def draw(summary: pd.DataFrame, study: Study, repeats: int) -> Figure:
+    """Means over `repeats` repeats, with their standard errors. A method looks the same in every panel."""
     panels = summary.groupby("panel", sort=False)
     columns = min(len(panels), 2)
     rows = math.ceil(len(panels) / columns)
@@ -44,7 +44,7 @@ def draw(summary: pd.DataFrame, study: Study) -> Figure:
         for label in axes.legend(fontsize=8, frameon=False, loc="upper left", bbox_to_anchor=(1, 1)).get_texts():
             letter(label, label.get_text(), longest=40)
     remark = f"Data: {study.origin}."
-    remark += f" Mean and standard error of {study.repeats} repeats." * (study.repeats > 1)
+    remark += f" Mean and standard error of {repeats} repeats." * (repeats > 1)
     remark += " Dashed: the theory's shape, scaled to fit." * bool(summary["theory"].notna().any())
     figure.suptitle(study.title)
     figure.supxlabel(textwrap.fill(remark, int(13 * figure.get_figwidth())), fontsize=9)

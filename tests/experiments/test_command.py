@@ -1,7 +1,9 @@
 import signal
 from pathlib import Path
 
+import pandas as pd
 import pytest
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from experiments.command import main
 from experiments.penalties import Penalties
@@ -18,6 +20,32 @@ def results(out):
     return (out / "ijcai16_fig2" / "results.csv").read_bytes()
 
 
+def logged(out):
+    """What TensorBoard would read now: one method's (step, value) pairs, and the steps of the figure."""
+    events = EventAccumulator(str(out / "ijcai16_fig2" / "tensorboard")).Reload()
+    scalars = [events.Scalars(tag) for tag in events.Tags()["scalars"] if tag.endswith("by repeat/pairwise")]
+    figures = [event.step for tag in events.Tags()["images"] for event in events.Images(tag)]
+    return sorted((event.step, event.value) for series in scalars for event in series), figures
+
+
+@pytest.mark.parametrize(("seconds", "figures"), [(0, [0, 1]), (1e6, [0])])
+def test_each_repeat_is_in_tensorboard_before_the_next_starts(tmp_path, monkeypatch, seconds, figures):
+    seen, repeat = [], Penalties.repeat
+    monkeypatch.setattr("experiments.running.REDRAW_SECONDS", seconds)
+    monkeypatch.setattr(Penalties, "repeat", lambda self, batch: seen.append(logged(tmp_path)) or repeat(self, batch))
+    assert run(tmp_path) == 0
+    table = pd.read_csv(tmp_path / "ijcai16_fig2" / "results.csv").query("method == 'pairwise'")
+    means = table.groupby(["repeat", "panel"])["value"].mean()
+    expected = [(step, pytest.approx(value)) for step in range(3) for value in sorted(means[step])]
+    assert seen == [([], []), (expected[:2], [0]), (expected[:4], figures)]
+    assert logged(tmp_path) == (expected, [*figures, 2])
+
+
+def test_a_run_that_ended_no_repeat_does_not_claim_its_folder(tmp_path):
+    assert run(tmp_path, "lambda_s=-1") == 1
+    assert run(tmp_path) == 0
+
+
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
 def test_an_interrupted_run_resumes_to_the_same_bytes(tmp_path, monkeypatch, capsys, stop):
     assert run(tmp_path / "whole") == 0
@@ -32,7 +60,10 @@ def test_an_interrupted_run_resumes_to_the_same_bytes(tmp_path, monkeypatch, cap
     monkeypatch.setattr(Penalties, "repeat", interrupted_once)
     assert run(tmp_path / "cut") == 130
     assert "resume" in capsys.readouterr().err
+    (events,) = tmp_path.glob("cut/*/tensorboard/events.*")
+    events.rename(events.with_name("events.out.tfevents.0"))  # names give the order, but only to the second
     assert run(tmp_path / "cut") == 0
+    assert logged(tmp_path / "cut")[0] == logged(tmp_path / "whole")[0]
     assert len(calls) == 4 and results(tmp_path / "cut") == results(tmp_path / "whole")
     assert signal.signal(signal.SIGINT, handler) is signal.default_int_handler
 
