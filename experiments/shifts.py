@@ -57,14 +57,16 @@ class ModelShifts(Study):
             check_sizes(name, [getattr(self, name)], 2)
 
     def _methods(self, panel: Panel) -> dict[str, Any]:
+        same: dict[str, Any] = {}
+        if panel == SCALED:
+            same = {"kernel": tm.base_kernel("rbf", self.lengthscale), "ridge": self.ridge}
+        methods: dict[str, Any] = {"target only": TargetOnly(**same)}
         if panel != SCALED:
-            return {"target only": TargetOnly(), "Offset": tm.OffsetTransfer()}
-        same: dict[str, Any] = {"kernel": tm.base_kernel("rbf", self.lengthscale), "ridge": self.ridge}
-        return {
-            "target only": TargetOnly(**same),
-            "printed CDM": tm.CDMTransfer(objective="printed", optimiser="closed_form", **same),
-            "pointwise CDM": tm.CDMTransfer(**same),
-        }
+            methods["Offset"] = tm.OffsetTransfer()
+        if panel in (SCALED, ROUGH):
+            methods["printed CDM"] = tm.CDMTransfer(objective="printed", optimiser="closed_form", **same)
+            methods["pointwise CDM"] = tm.CDMTransfer(**same)
+        return methods
 
     def repeat(self, generator: np.random.Generator) -> Iterator[Result]:
         def sample(function: Callable[..., np.ndarray], size: int) -> tuple[np.ndarray, np.ndarray]:

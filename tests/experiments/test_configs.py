@@ -58,8 +58,11 @@ def test_each_config_writes_everything(ran, data, name):
     assert not results.duplicated(["repeat", "panel", "x", "method"]).any()
     assert load(folder / "config.yaml") == load(CONFIGS / f"{name}.yaml", SMALL[name], str(data))
     events = EventAccumulator(str(folder / "tensorboard")).Reload()
-    panel, method = results.loc[0, ["panel", "method"]]
-    expected = results[(results["panel"] == panel) & (results["method"] == method)].groupby("repeat")["value"].mean()
+    panel, method, x = results.loc[0, ["panel", "method", "x"]]
+    rows = results[(results["panel"] == panel) & (results["method"] == method)]
+    if name in ("school", "jura"):  # categories, which are not averaged
+        rows, method = rows[rows["x"] == x], f"{method}, {x}"
+    expected = rows.groupby("repeat")["value"].mean()
     assert [event.value for event in events.Scalars(f"{panel}, by repeat/{method}")] == pytest.approx(list(expected))
     assert events.Tags()["images"] == ["figure"]
     if "days=12" in SMALL[name]:
@@ -83,6 +86,11 @@ def test_smooth_shifts_transfer(ran):
     error = means(ran("uai15_fig3to6"))
     for method, panel in [("pointwise CDM", "Figure 3, scale and shift"), ("Offset", "Figure 4, linear offset")]:
         assert max(error[method, panel, 10], error["TransferRegressor", panel, 10]) < error["target only", panel, 10]
+
+
+def test_cdm_cannot_follow_a_target_rougher_than_its_source(ran):
+    error = means(ran("uai15_fig3to6"))[:, "Figure 6, rough offset", 10]
+    assert min(error["printed CDM"], error["pointwise CDM"]) > error["target only"]
 
 
 def test_school_explains_less_within_schools_than_in_total(ran):
