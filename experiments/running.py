@@ -26,7 +26,7 @@ from torchmtl.training.tensorboard import as_tag
 
 COLUMNS = ["repeat", "panel", "x_is", "measure", "x", "method", "value", "theory"]
 EVENTS = "tensorboard"
-REDRAW_SECONDS = 30  # a figure can cost more than a repeat does
+REDRAW_SECONDS = 10  # a figure can cost more than a repeat does
 
 
 class StudyModule(LightningModule):
