@@ -17,7 +17,7 @@ AIR = ["repeats=1", "days=12", "labels=[5]", "data.verify=false"]
 SMALL = {
     "ijcai16_fig2": ["repeats=8", "tasks=[5,10]", "rows=[5,20]"],
     "ijcai16_fig3": ["repeats=25", "target_rows=[15,20]", "terms=100"],
-    "uai15_fig3to6": ["repeats=3", "labels=[10]", "source_rows=50"],
+    "uai15_fig3to6": ["repeats=3", "labels=[10,20]", "source_rows=50"],
     "ijcai16_fig4": AIR,
     "uai15_fig7to9_cities": [*AIR, "labels=[2,5]"],
     "uai15_fig7to9_stations": AIR,
@@ -89,7 +89,7 @@ def test_smooth_shifts_transfer(ran):
 
 
 def test_cdm_cannot_follow_a_target_rougher_than_its_source(ran):
-    error = means(ran("uai15_fig3to6"))[:, "Figure 6, rough offset", 10]
+    error = means(ran("uai15_fig3to6"))[:, "Figure 6, rough offset", 20]
     assert min(error["printed CDM"], error["pointwise CDM"]) > error["target only"]
 
 
