@@ -1,5 +1,6 @@
 import json
 import math
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -8,7 +9,8 @@ import torch
 from matplotlib.text import Text
 
 from tests.report.examples import AWKWARD, full_report, residuals
-from torchmtl.report import Report, lettering
+from torchmtl.report import Report, UseRisk, Variation, lettering
+from torchmtl.training.tensorboard import _markdown, log_report, scalars
 
 
 def test_lines_are_weighted_root_mean_squares_of_each_task():
@@ -51,9 +53,40 @@ def test_rows_that_were_not_assessed_are_passed_over():
     report = Report.of_target(replace(rows, held_out=torch.where(torch.arange(10) < 4, rows.held_out, math.nan)))
     assert report.overall.estimated_rmse == pytest.approx(rows.held_out[:4].square().mean().sqrt().item())
     assert len(report.held_out.observed) == 4
-    unknown = Report.of_target(replace(rows, held_out=rows.y * math.nan))
-    assert unknown.verdict == "no clear difference" and "too few rows" in str(unknown)
-    assert list(unknown.figures()) == ["errors", "gain", "predicted_vs_observed"]
+
+
+def words(report):
+    """All that is printed, drawn or written to TensorBoard's text page."""
+    drawn = [text.get_text() for figure in report.figures().values() for text in figure.findobj(Text)]
+    return " ".join([str(report), _markdown(report), *drawn]).lower()
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_report_without_held_out_rows_claims_nothing(tmp_path):
+    rows = replace(residuals(60), held_out=torch.full((60,), math.nan))
+    use = UseRisk.of("future", rows.held_out, rows.held_out, torch.ones(60))
+    report = Report.of_tasks(rows, torch.arange(60) % 3, "abc", method="Estimated RMSE is from folds.", uses=[use])
+    assert not re.search("estimated|gain|helped|no clear|alone|nan|later", words(report))
+    assert {report.verdict, *report.to_frame()["verdict"]} == {"not assessed"}
+    assert json.loads(report.to_json())["overall"]["estimated_rmse"] is None
+    log_report(report, tmp_path)
+    assert b"stimated" not in b"".join(path.read_bytes() for path in tmp_path.rglob("events*"))
+
+
+@pytest.mark.filterwarnings("error")
+def test_measured_errors_are_called_so():
+    report = Report.of_target(residuals(30), measured=True, uses=[UseRisk("given", 30, 0.3, 0.9)])
+    assert "estimated" not in words(report) and "measured RMSE" in str(report) and "the rows given" in str(report)
+    assert scalars(report)[0]["risk/estimated_rmse"] == report.overall.estimated_rmse and report.to_dict()["measured"]
+
+
+def test_shares_are_printed_briefly_drawn_and_logged():
+    shares = {f"x/{n}": n / 4950 for n in range(100)}
+    report = Report.of_target(residuals(30), importances=shares, variation=Variation(0.5, 0.3, 0.2))
+    assert "x/99 2%" in str(report) and "x/94" not in str(report) and "noise 20%" in str(report)
+    assert report.to_dict()["importances"] == shares and report.to_dict()["variation"]["own"] == 0.3
+    assert {"importances", "variation"} < set(report.figures())
+    assert scalars(report)[1]["importance/x%2F99"] == 0.02 and scalars(report)[1]["variation/shared"] == 0.5
 
 
 @pytest.mark.filterwarnings("error")

@@ -1,6 +1,17 @@
 """Tables and plots of a fitted model, made from plain records."""
 
-from torchmtl.report.records import Correlations, Curve, Curves, HeldOut, Residuals, TaskRisk, UseRisk
+from torchmtl.report.records import (
+    Correlations,
+    Curve,
+    Curves,
+    Forecast,
+    Forecasts,
+    HeldOut,
+    Residuals,
+    TaskRisk,
+    UseRisk,
+    Variation,
+)
 from torchmtl.report.report import Report
 from torchmtl.report.theory import BoundsTable, StabilityTable
 
@@ -9,10 +20,13 @@ __all__ = [
     "Correlations",
     "Curve",
     "Curves",
+    "Forecast",
+    "Forecasts",
     "HeldOut",
     "Report",
     "Residuals",
     "StabilityTable",
     "TaskRisk",
     "UseRisk",
+    "Variation",
 ]

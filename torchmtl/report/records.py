@@ -13,6 +13,7 @@ from torchmtl.risk.bounds import Bound
 from torchmtl.risk.verdict import gain
 
 MOST_POINTS = 3000  # in a scatter plot
+UNASSESSED = "not assessed"  # the verdict of a report in which no row was held out
 
 
 class TaskRisk(NamedTuple):
@@ -23,7 +24,7 @@ class TaskRisk(NamedTuple):
         estimated_rmse: To expect on new rows: the root of the estimated true risk.
         alone_rmse: The same, had the task been learned from its own rows alone.
         gain: 1 - `estimated_rmse` / `alone_rmse`, with a 90% confidence interval from `gain_low` to `gain_high`.
-        verdict: "helped", "no clear difference" or "hurt".
+        verdict: "helped", "no clear difference" or "hurt"; "not assessed" if the report has no held-out row.
         bound_rmse: The root of the empirical risk plus the papers' bound on the gap. It is no error bar.
         bound_vacuous: Whether that bound exceeds the largest possible loss.
     """
@@ -45,7 +46,7 @@ class UseRisk(NamedTuple):
     """The error to expect in one use, and the share of labels that 90% intervals held, on so many held-out rows.
 
     Attributes:
-        use: "future", "groups", "rows", "inputs" or "newcomer".
+        use: "future", "groups", "rows", "inputs", "newcomer" or "given".
     """
 
     use: str
@@ -75,8 +76,16 @@ class Correlations(NamedTuple):
     matrix: Tensor
 
 
+class Variation(NamedTuple):
+    """Shares of the labels' variation, which sum to 1: what the tasks share, what is each task's own, and noise."""
+
+    shared: float
+    own: float
+    noise: float
+
+
 class Curve(NamedTuple):
-    """One task's prediction and 90% interval along a grid, with any rows to draw beside it."""
+    """One task's prediction and 90% interval along a grid, NaN far from its rows, and rows to draw beside it."""
 
     task: str | int
     mean: Tensor
@@ -92,6 +101,28 @@ class Curves(NamedTuple):
     feature: str
     grid: Tensor
     curves: list[Curve]
+    remark: str = ""
+
+
+class Forecast(NamedTuple):
+    """One task's recent labels `y` and their `fit` at the times `x`; its prediction and 90% interval `ahead`."""
+
+    task: str | int
+    x: Tensor
+    y: Tensor
+    fit: Tensor
+    ahead: Tensor
+    mean: Tensor
+    lower: Tensor
+    upper: Tensor
+
+
+class Forecasts(NamedTuple):
+    """Forecasts along the column `time`. If it is `dated`, times are days since 1970. `remark` says what is assumed."""
+
+    time: str
+    dated: bool
+    forecasts: list[Forecast]
     remark: str = ""
 
 

@@ -30,5 +30,7 @@ def aligned(rows: Sequence[Sequence[str]], *, left: Collection[int] = (0,)) -> s
     """Rows of cells in columns, flush right but for the columns `left`. Wide characters count double."""
     from tabulate import tabulate
 
-    sides = ["left" if position in left else "right" for position in range(len(rows[0]))]
+    sides = ["right"] * len(rows[0])
+    for position in left:
+        sides[position] = "left"
     return tabulate(rows, tablefmt="plain", colalign=sides, disable_numparse=True, preserve_whitespace=True)

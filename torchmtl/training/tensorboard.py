@@ -6,6 +6,7 @@ import math
 import os
 import re
 import struct
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from numbers import Real
 from typing import TYPE_CHECKING, Any
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
     from lightning.pytorch.loggers import Logger
 
 MOST_TASKS = 200  # with scalars of their own
+MOST_FEATURES = 24  # likewise
 PER_PAGE = 12  # charts in a group of the custom layout
 RISKS = ("empirical_rmse", "estimated_rmse", "alone_rmse")
 
@@ -39,6 +41,7 @@ def log_report(
 
     The tags are `risk/<measure>` over all rows and `task_<measure>/<task>` for each task, or for the 200 with most
     rows. The measures are `empirical_rmse`, `estimated_rmse`, their `gap`, `alone_rmse`, `gain` and `bound_rmse`.
+    One that cannot be told is left out. Shares go under `source_weight/`, `importance/` and `variation/`.
 
     Args:
         report: What a fitted model's `report()` returns.
@@ -106,14 +109,19 @@ def scalars(report: Report) -> tuple[dict[str, float], dict[str, float]]:
     """By tag: those over all rows, and the others."""
     overall = {f"risk/{name}": value for name, value in _measures(report.overall).items()}
     by_task = {f"task_{name}/{as_tag(t.task)}": value for t in _shown(report) for name, value in _measures(t).items()}
-    weights = {f"source_weight/{as_tag(name)}": float(weight) for name, weight in report.source_weights.items()}
+    kinds: dict[str, Mapping[Any, float]] = {
+        "source_weight": report.source_weights,
+        "importance": dict(Counter(report.importances).most_common(MOST_FEATURES)),
+        "variation": report.variation._asdict() if report.variation else {},
+    }
+    shares = {f"{kind}/{as_tag(name)}": float(share) for kind, each in kinds.items() for name, share in each.items()}
     uses = {
         f"use_{name}/{u.use}": getattr(u, name)
         for u in report.uses
         if u.rows
         for name in ("estimated_rmse", "coverage")
     }
-    return overall, by_task | weights | uses
+    return overall, by_task | shares | uses
 
 
 def _layout(report: Report) -> Summary:
@@ -122,9 +130,11 @@ def _layout(report: Report) -> Summary:
     def chart(title: str, tags: Iterable[str]) -> Chart:
         return Chart(title=title, multiline=MultilineChartContent(tag=[f"^{re.escape(tag)}$" for tag in tags]))
 
+    told = (*RISKS, "gap") if report.assessed else RISKS[:1]
+    risks = f"empirical, {report.basis} and alone" if report.assessed else "empirical"
     overall = [
-        chart("RMSE: empirical, estimated and alone", (f"risk/{name}" for name in RISKS)),
-        chart("Gap: estimated minus empirical RMSE", ["risk/gap"]),
+        chart(f"RMSE: {risks}", (f"risk/{name}" for name in RISKS if name in told)),
+        *[chart(f"Gap: {report.basis} minus empirical RMSE", ["risk/gap"])] * report.assessed,
         chart("Theoretical bound on RMSE (no error bar)", ["risk/bound_rmse"]),
     ]
     layout, tags = (
@@ -133,7 +143,7 @@ def _layout(report: Report) -> Summary:
     )
     for start in range(0, len(tags), PER_PAGE):
         page = tags[start : start + PER_PAGE]
-        charts = [chart(tag, (f"task_{name}/{tag}" for name in (*RISKS, "gap"))) for tag in page]
+        charts = [chart(tag, (f"task_{name}/{tag}" for name in told)) for tag in page]
         charts.append(chart("Theoretical bounds on RMSE", (f"task_bound_rmse/{tag}" for tag in page)))
         layout.category.add(title=f"RMSE and gap, tasks {page[0]} to {page[-1]}", chart=charts, closed=page != tags)
     summary = custom_scalars({})  # the writer's own method cannot close a group
@@ -151,7 +161,13 @@ def _markdown(report: Report) -> str:
         return tabulate([map(literal, row) for row in rows], header, "pipe", colalign=sides, disable_numparse=True)
 
     uses = [table(cells, "right")] if (cells := report.use_cells()) else []
-    return "\n\n".join([*map(literal, report.remarks()), *uses, table(report.cells(MOST_TASKS), "left")])
+    return "\n\n".join(
+        [
+            *map(literal, report.remarks()),
+            *uses,
+            table(report.cells(MOST_TASKS), "left" if report.compared else "right"),
+        ]
+    )
 
 
 def _plain(settings: Mapping[str, Any]) -> dict[str, Any]:
