@@ -129,7 +129,10 @@ def test_numbers_and_dates_held_as_text():
         ("No", RNG.permutation(1000)[:40], True),
         ("NO", RNG.poisson(9, 40), False),
         ("ID", RNG.random(40), False),
-        ("patient_id", np.arange(40) // 4, True),
+        ("patient_id", np.arange(40) // 4, False),
+        ("patient_id", np.r_[0, 0:39], True),
+        ("patient_id", [f"P{row}" for row in range(40)], True),
+        ("row_id", np.tile(np.arange(20), 2), True),
         ("code", [f"K{row}" for row in range(40)], True),
     ],
 )

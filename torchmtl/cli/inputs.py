@@ -14,6 +14,7 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 
+from torchmtl.data.features.identifiers import is_named_identifier
 from torchmtl.data.labels import meanings
 from torchmtl.data.names import find_columns, listing, simplified
 from torchmtl.data.tables import parse
@@ -173,4 +174,7 @@ def _choose_features(
     others = [name for name in columns if name in time or name not in (*roles.values(), *unwanted)]
     present = [(Path(table.origin).name, set(map(simplified, table.cells.columns))) for table in tables]
     ignored = {name: f"not in {file}" for name in others for file, has in present if simplified(name) not in has}
+    for name in find_columns([options.groups] if options.groups else [], columns, tables[0].origin):
+        if name in others and name not in time and is_named_identifier(name):  # New rows will have other values.
+            ignored[name] = "the labels of the groups"
     return [name for name in others if name not in ignored], ignored

@@ -1,7 +1,7 @@
 """Tell row numbers and identifiers from features.
 
 Values alone cannot do it: a day index or a dose may count 1, 2, 3 just as a row number does. So a column of numbers
-is set aside only when its name says so too.
+is set aside only when its name says so too. Nor can a name alone: a "clinic_id" that many rows share is a category.
 """
 
 from __future__ import annotations
@@ -30,23 +30,36 @@ def is_named_identifier(name: str) -> bool:
     return bool(_IDENTIFIER.fullmatch(words(name)))
 
 
+def holds_labels(name: str, kind: str, values: Any) -> bool:
+    """Whether a column of whole numbers or phrases is a category: it is named like "clinic_id", and values repeat."""
+    if kind not in ("number", "text") or not is_named_identifier(name) or _ROW_NUMBER.fullmatch(words(name)):
+        return False
+    values = values[~pd.isna(values)]
+    return (kind == "text" or _are_whole(values)) and not _seldom_repeat(values, 0)
+
+
 def why_not_a_feature(name: str, kind: str, values: Any, *, keep: bool) -> str | None:
     """The reason to ignore a column that has been read, if there is one. With `keep`, only being empty is one."""
     if (empty := pd.isna(values[0]) and pd.isna(values).all()) or keep:
         return "empty" if empty else None
-    if kind in ("category", "text") and is_named_identifier(name):
-        return "an identifier"
-    if kind == "category" and len(values.categories) >= max(10, 0.9 * np.count_nonzero(values.codes >= 0)):
-        return "an identifier: nearly every row has its own value"
-    named_row_number = _ROW_NUMBER.fullmatch(words(name))
-    if kind not in ("number", "boolean") or not (named_row_number or is_named_identifier(name)):
-        return None
-    values = values[~np.isnan(values)]
-    if (values != values.round()).any():
+    named, named_row_number = is_named_identifier(name), _ROW_NUMBER.fullmatch(words(name))
+    if kind == "category" or (kind == "text" and named):
+        own = _seldom_repeat(values[~pd.isna(values)], 0 if named else 10)
+        return "an identifier: nearly every row has its own value" if own else None
+    if kind != "number" or not (named_row_number or named) or not _are_whole(values := values[~np.isnan(values)]):
         return None
     if not named_row_number:
-        return "an identifier"
+        return "an identifier: nearly every row has its own value"
     # "No" may be a row number, restarting in each file and then shuffled, or nitric oxide, whose values bunch up.
     commonest = np.unique(values, return_counts=True)[1].max()
     counts_up = np.count_nonzero(np.diff(values) == 1) >= 0.6 * len(values)
     return "a row number" if counts_up or commonest <= max(1, 0.005 * len(values)) else None
+
+
+def _are_whole(values: np.ndarray) -> bool:
+    return bool((values == values.round()).all())
+
+
+def _seldom_repeat(values: Any, least: int) -> bool:
+    """Whether nearly every row has its own value, and there are `least` values or more."""
+    return len(pd.unique(values)) >= max(least, 0.9 * len(values))

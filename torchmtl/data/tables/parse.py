@@ -14,7 +14,7 @@ import pyarrow as pa
 from pandas.api.types import union_categoricals
 
 from torchmtl.data.errors import ReadError
-from torchmtl.data.features.identifiers import why_not_a_feature
+from torchmtl.data.features.identifiers import holds_labels, why_not_a_feature
 from torchmtl.data.tables.cells import Cells, Table
 from torchmtl.data.tables.columns import read_labels, read_values, sole, table_style
 from torchmtl.data.tables.kinds import infer_kind
@@ -123,7 +123,10 @@ class _Reader:
         whole = parts[0] if len(parts) == 1 else Cells(pd.concat([c.column for c in parts]).rename(name), "", missing)
         kind = "category" if declared else infer_kind(whole)
         kind = "number" if role == "number" and kind not in NUMERIC else kind
-        values, reading = self._read(parts, Reading(kind, missing=missing, first_year=self.stated.first_year), declared)
+        blank = Reading(kind, missing=missing, first_year=self.stated.first_year)
+        values, reading = self._read(parts, blank, declared)
+        if role == "feature" and holds_labels(name, kind, values):
+            values, reading = self._read(parts, replace(blank, kind=(kind := "category")), declared)
         if role == "feature" and (reason := why_not_a_feature(name, kind, values, keep=keep_all or declared)):
             return _Column(parts, values, reason)
         levels = sorted(values.categories) if kind == "category" else None
