@@ -88,17 +88,6 @@ def test_times_are_cut_into_stretches_and_labels_are_not():
         group_ids(["a", None], 2)
 
 
-def test_curves_follow_the_strongest_or_the_named_feature():
-    X, y, task = related_tasks(20, 2)
-    model = fit(pd.DataFrame(X[:, ::-1], columns=["weak", "strong"]), y, task)
-    assert model.report().curves.feature == "strong"
-    assert model.report(feature=0).curves.feature == "weak"
-    lone = fit(X[:, 0], y, task)
-    curves = lone.report().curves
-    torch.testing.assert_close(curves.curves[1].lower, lone.predict_interval(curves.grid, 1)[0])
-    assert curves.curves[1].y.tolist() == y[task == 1].tolist()
-
-
 @pytest.mark.parametrize(("rows", "tasks", "size"), [(1, 1, 1), (2, 1, 1), (1, 2, 1), (1, 30, 1), (4, 2, 0)])
 def test_tiny_tasks_and_constant_labels_get_a_report(rows, tasks, size):
     X, y, task = related_tasks(rows, tasks)

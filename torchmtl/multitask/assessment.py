@@ -13,7 +13,7 @@ from torchmtl.data.schema import Schema
 from torchmtl.gp.warp import Warp
 from torchmtl.kernels.covariance import Covariance, TaskMatrix, Term
 from torchmtl.kernels.inputs import dense_part
-from torchmtl.multitask.curves import fitted_curves
+from torchmtl.multitask.curves import Tracer
 from torchmtl.multitask.fitted import Fitted
 from torchmtl.multitask.held_out import Refits, at_own_rows
 from torchmtl.report import BoundsTable, Correlations, Report, Residuals, UseRisk
@@ -34,7 +34,8 @@ MOST_TASKS = 5000  # with more, the whole matrix is too large to form
 def regressor_report(fitted: Fitted, groups: Any, feature: str | int | None) -> Report:
     """See `MultiTaskRegressor.report`."""
     solution, rows, names, splits = fitted.solution, fitted.rows, fitted.labels.names, _splits(fitted, groups)
-    split, curves, posterior = splits[0], fitted_curves(fitted, feature), solution.posterior
+    split, tracer, posterior = splits[0], Tracer.of(fitted), solution.posterior
+    curves = tracer.curves(feature)  # first, so that a wrong name is refused at once
     outcomes = [Outcome.of(rows, each, Refits(fitted, each), every_fold=each is split) for each in splits]
     alone = outcomes[0]
     if (rows.task != rows.task[0]).any():
@@ -57,6 +58,7 @@ def regressor_report(fitted: Fitted, groups: Any, feature: str | int | None) -> 
         uses=[UseRisk.of(each.use, *outcome, rows.weight) for each, outcome in zip(splits, outcomes, strict=True)],
         correlations=_correlations(fitted.task_correlation(), names, rows.task) if len(names) <= MOST_TASKS else None,
         curves=curves,
+        forecasts=tracer.forecasts(),
         notes=notes,
     )
 

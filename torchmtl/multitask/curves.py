@@ -1,76 +1,238 @@
-"""A fitted regressor's predictions along one feature, for plotting."""
+"""A fitted regressor's predictions along one feature and ahead in time, beside its labels, for plotting."""
 
 from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 
 import torch
 from torch import Tensor
 
 from torchmtl.data.names import find_columns
-from torchmtl.kernels.covariance import Points
-from torchmtl.kernels.inputs import SparseRows, dense_part
+from torchmtl.gp.warp import Warp
+from torchmtl.kernels.inputs import Inputs, SparseRows, dense_part
+from torchmtl.multitask.encoding import Encoding
 from torchmtl.multitask.fitted import Fitted
-from torchmtl.report.records import Curve, Curves, spread_sample
-from torchmtl.validation.distribution import interval
+from torchmtl.report.records import Curve, Curves, Forecast, Forecasts, spread_sample
+from torchmtl.rows import Rows
+from torchmtl.validation.distribution import Distribution, interval
 from torchmtl.validation.outcome import COVERAGE
 
 MOST_TASKS = 9
-MOST_DOTS = 500  # per task
-MOST_TRIED = 100  # features, in looking for the strongest
-STEPS = 150
+MOST_DOTS = 400  # per task
+MOST_TRIED = 60  # features, in looking for the strongest
+STEPS = 150  # along a curve
+AHEAD = 0.2  # the length of a forecast, as a share of the past that is drawn
+_TRIAL_STEPS = 9
+_DRIFTING = 0.8  # a feature that correlates so well with its previous value is held at its last
+_SEASONAL = 0.25  # of a feature's variance, for it to follow the seasons
+_YEAR = 350  # days that show them all
 
 
-def fitted_curves(fitted: Fitted, feature: str | int | None) -> Curves | None:
-    """The curves of the tasks with most rows, with other features as in the most central training row.
+@dataclass(frozen=True)
+class Tracer:
+    """Traces a model of either regressor for the tasks with most rows.
 
-    Args:
-        feature: A numeric feature's name or position in X. By default, the one that moves the predictions most.
+    Attributes:
+        rows: The labelled rows, as the schema encodes them.
+        known: The dense part of all rows that the model has seen. No curve leaves their range.
+        time: The time's position among the dense columns.
+        predict: Of such rows and their tasks.
     """
-    sample, raw = fitted.rows, dense_part(fitted.columns)
-    counts = sample.task.bincount()
-    tasks = counts.argsort(descending=True, stable=True)[: min(MOST_TASKS, int((counts > 0).sum()))].sort().values
-    central = (dense_part(sample.x)[:, : fitted.encoding.layout.linear].square().sum(1) + raw.isnan().sum(1)).argmin()
 
-    def sweep(column: int, steps: int, tasks: Tensor) -> tuple[Tensor, Points]:
-        known = raw[:, column][~raw[:, column].isnan()]
-        grid = known.min() + (known.max() - known.min()) * torch.linspace(0, 1, steps).to(raw)
-        rows = fitted.columns[central.repeat(len(tasks) * steps)]
-        dense_part(rows)[:, column] = grid.repeat(len(tasks))
-        return grid, Points(fitted.encoding(rows), tasks.repeat_interleave(steps))
+    encoding: Encoding
+    rows: Rows
+    known: Tensor
+    names: Sequence[str | int]
+    time: int | None
+    warp: Warp
+    predict: Callable[[Inputs, Tensor], Distribution]
 
-    def effect(column: int) -> tuple[bool, float]:
-        """Whether the feature is more than a flag, and the spread of the predictions over the values it takes."""
-        grid, points = sweep(column, 9, tasks[:3])
-        values = raw[:: len(raw) // 200 + 1, column].contiguous()
-        taken = torch.bucketize(values, (grid[1:] + grid[:-1]) / 2)
-        spread = fitted.solution.posterior.mean(points).reshape(-1, 9)[:, taken].var(1, correction=0).sum().item()
-        return len(values.unique()) > 2, spread
+    @classmethod
+    def of(cls, fitted: Fitted) -> Tracer:
+        """Without the gross errors, which would flatten the rest of a plot."""
+        rows = Rows(fitted.columns, fitted.rows.y, fitted.rows.weight, fitted.rows.task).trusted(fitted.state["trust"])
+        return cls(
+            fitted.encoding,
+            rows,
+            dense_part(rows.x),
+            fitted.labels.names,
+            fitted.encoding.time,
+            fitted.solution.tuned.warp,
+            lambda x, task: fitted.predictive(x, task, fitted.solution),
+        )
 
-    if not (candidates := curve_columns(fitted, feature)):
-        return None
-    column = max(candidates[:: len(candidates) // MOST_TRIED + 1], key=effect)
-    grid, points = sweep(column, STEPS, tasks)
-    predictive = fitted.solution.predictive(points)
-    bands = (values.reshape(-1, STEPS) for values in (predictive.mean(), *interval(predictive, COVERAGE)))
-    lone, curves = raw.shape[1] == 1 and not isinstance(fitted.columns, SparseRows), []
-    for task, mean, low, high in zip(tasks.tolist(), *bands, strict=True):
-        rows = (sample.task == task).nonzero()[:, 0]
-        rows = rows[spread_sample(len(rows), MOST_DOTS)]
-        dots = (raw[rows, column], sample.y[rows]) if lone else ()
-        curves.append(Curve(fitted.labels.names[task], mean, low, high, *dots))
-    remarks = {
-        f"{len(tasks)} of {int((counts > 0).sum()):,} tasks": (counts > 0).sum() > len(tasks),
-        "other features held at typical values": not lone,
-    }
-    return Curves(fitted.schema.names[column], grid, curves, "; ".join(text for text, on in remarks.items() if on))
+    def curves(self, feature: str | int | None) -> Curves | None:
+        """Each task's curve over its own range, with other features as in its most typical row.
+
+        Args:
+            feature: A numeric feature's name or position in X. By default, the one that moves the predictions most.
+        """
+        if not (candidates := self._columns(feature)):
+            return None
+        column = max(candidates[:: len(candidates) // MOST_TRIED + 1], key=self._effect)
+        shown = {task: _sample(rows) for task, rows in self._having(column).items()}
+        if not shown:
+            return None
+        values = {task: self._dense[rows, column] for task, rows in shown.items()}
+        reach = {task: _reach(own, self.known[:, column]) for task, own in values.items()}
+        grid, curves = _common_grid(list(reach.values())), []
+        for task, rows in shown.items():
+            within, y = (grid >= reach[task][0]) & (grid <= reach[task][1]), self.rows.y[rows]
+            bands = grid.new_full((3, len(grid)), torch.nan)
+            bands[:, within] = self._bands(self._varied(self._typical[task], column, grid[within]), task)
+            if self._has_others:
+                held = self._ask(self._varied(self._typical[task], column, values[task]), task).mean()
+                y = self._shifted(y, self._ask(self.rows.x[rows], task).mean(), held, self.rows.task[rows])
+            mean, lower, upper = bands
+            curves.append(Curve(self.names[task], mean, lower, upper, values[task], y))
+        remark = "other features are held at typical values, and the labels (dots) are adjusted to those"
+        return Curves(self.encoding.schema.names[column], grid, curves, self._remark(len(curves), remark))
+
+    def forecasts(self) -> Forecasts | None:
+        """Each task's last labels, and a fifth as long again ahead. None without a time."""
+        if (time := self.time) is None or not (members := self._having(time)):
+            return None
+        forecasts = []
+        for task, rows in members.items():
+            times, order = self._dense[rows, time].sort(stable=True)
+            rows = rows[order][times >= times.unique()[-MOST_DOTS:][0]]
+            past = _sample(rows)
+            ahead = _ahead(self._dense[rows, time].unique(), self.known[:, time])
+            x, fit = self._dense[past, time], self._ask(self.rows.x[past], task).mean()
+            bands = self._bands(self._continued(rows, time, ahead), task)
+            forecasts.append(Forecast(self.names[task], x, self.rows.y[past], fit, ahead, *bands))
+        name, record = self.encoding.schema.names[time], self.encoding.schema.record
+        remark = self._remark(
+            len(forecasts), "the forecast assumes that other features keep their recent or seasonal values"
+        )
+        return Forecasts(name, name in record and record[name].kind == "date", forecasts, remark)
+
+    @property
+    def _dense(self) -> Tensor:
+        return dense_part(self.rows.x)
+
+    @cached_property
+    def _members(self) -> dict[int, Tensor]:
+        """The rows of each task that is drawn."""
+        counts = self.rows.task.bincount()
+        tasks = counts.argsort(descending=True, stable=True)[:MOST_TASKS].sort().values
+        return {task: (self.rows.task == task).nonzero()[:, 0] for task in tasks.tolist() if counts[task]}
+
+    def _having(self, column: int) -> dict[int, Tensor]:
+        """Those of them with a value in this column."""
+        members = {task: rows[~self._dense[rows, column].isnan()] for task, rows in self._members.items()}
+        return {task: rows for task, rows in members.items() if len(rows)}
+
+    @cached_property
+    def _typical(self) -> dict[int, Inputs]:
+        return {task: self._central(rows) for task, rows in self._members.items()}
+
+    def _central(self, rows: Tensor) -> Inputs:
+        """The one of these rows that is nearest to their medians, and has fewest gaps."""
+        x = self._dense[rows := _sample(rows)]
+        distance = (x - x.nanmedian(0).values).abs()
+        distance = (distance / distance.nanmean(0)).nan_to_num(0.0).square() + 10 * x.isnan()
+        return self.rows.x[rows[distance.sum(1).argmin()][None]]
+
+    def _continued(self, rows: Tensor, time: int, ahead: Tensor) -> Inputs:
+        """What follows these rows, which are in order of time: a typical one of the last, at each time ahead.
+
+        But a number that follows the date's seasons goes on doing so, and one that drifts stays at its last value.
+        """
+        future = self._varied(self._central(rows[int((1 - AHEAD) * len(rows)) :]), time, ahead)
+        schema, x, new = self.encoding.schema, self._dense[rows[-MOST_DOTS:]], dense_part(future)
+        waves = [at for at, origin in enumerate(schema.groups) if origin == schema.groups[time] and at != time]
+        numbers = torch.tensor(schema.numeric, device=x.device) & (torch.arange(x.shape[1], device=x.device) != time)
+        centred = (x - x.nanmean(0)).nan_to_num(0.0)
+        spread = centred.square().mean(0)
+        drifts = numbers & ~x[-1].isnan() & (x.diff(dim=0).square().nanmean(0) < 2 * (1 - _DRIFTING) * spread)
+        new[:, drifts] = x[-1, drifts]
+        if waves and len(x) > 4 * len(waves) and x[-1, time] - x[0, time] > _YEAR:
+            slopes = torch.linalg.pinv(centred[:, waves], rtol=0.05) @ centred
+            seasonal = numbers & ((centred[:, waves] @ slopes).square().mean(0) > _SEASONAL * spread)
+            level = (x - x[:, waves] @ slopes)[x[:, time] > x[-1, time] - _YEAR].nanmean(0)
+            new[:, seasonal] = (level + new[:, waves] @ slopes)[:, seasonal]
+        return future
+
+    def _varied(self, row: Inputs, column: int, values: Tensor) -> Inputs:
+        """A row once for each value of the column. A date's seasons move with it."""
+        schema, x = self.encoding.schema, row[values.new_zeros(len(values), dtype=torch.long)]
+        block = values[:, None]
+        if not schema.numeric[column]:
+            import pandas as pd
+
+            from torchmtl.data.features.frames import encoder
+
+            field = next(field for field in schema.fields if field["position"] == schema.groups[column])
+            block = values.new_tensor(encoder(field)(pd.Series(values.tolist())))
+        dense_part(x)[:, column : column + block.shape[1]] = block
+        return x
+
+    def _ask(self, x: Inputs, task: int) -> Distribution:
+        return self.predict(x, self.rows.task.new_full((len(x),), task))
+
+    def _bands(self, x: Inputs, task: int) -> Tensor:
+        distribution = self._ask(x, task)
+        return torch.stack([distribution.mean(), *interval(distribution, COVERAGE)])
+
+    def _shifted(self, y: Tensor, start: Tensor, end: Tensor, task: Tensor) -> Tensor:
+        """Labels moved as far as their predictions move from `start` to `end`, on the scale that is modelled."""
+        return self.warp.inverse(self.warp(y, task) + self.warp(end, task) - self.warp(start, task), task)
+
+    def _columns(self, feature: str | int | None) -> list[int]:
+        """The dense columns that hold a numeric feature which varies, or the one that is asked for."""
+        schema, varying = self.encoding.schema, set(self.encoding.scaler.source.tolist())
+        columns = [column for column, numeric in enumerate(schema.numeric) if numeric and column in varying]
+        if feature is None:
+            return columns
+        named = {schema.names[column]: column for column in columns}
+        if not isinstance(feature, str):
+            feature = next((name for name, column in named.items() if schema.groups[column] == feature), str(feature))
+        return [named[find_columns([feature], list(named), "The set of numeric features that vary")[0]]]
+
+    def _effect(self, column: int) -> tuple[bool, float]:
+        """Whether the feature is more than a flag in some task, and the spread of the predictions over its values."""
+        levels, distinct, spread = (torch.arange(_TRIAL_STEPS).to(self.known) + 0.5) / _TRIAL_STEPS, 0, 0.0
+        for task, rows in list(self._having(column).items())[:3]:
+            values = self._dense[_sample(rows), column]
+            x = self._varied(self._typical[task], column, values.quantile(levels))
+            distinct, spread = max(distinct, len(values.unique())), spread + self._ask(x, task).mean().var().item()
+        return distinct > 2, spread
+
+    @property
+    def _has_others(self) -> bool:
+        return len(set(self.encoding.schema.groups)) > 1 or isinstance(self.rows.x, SparseRows)
+
+    def _remark(self, drawn: int, on_others: str) -> str:
+        tasks = len(self.rows.task.unique())
+        remarks = {f"{drawn} of {tasks:,} tasks": drawn < tasks, on_others: self._has_others}
+        return "; ".join(text for text, applies in remarks.items() if applies)
 
 
-def curve_columns(fitted: Fitted, feature: str | int | None) -> list[int]:
-    """The dense columns that hold a numeric feature which varies, or the one that is asked for."""
-    schema, varying = fitted.schema, set(fitted.encoding.scaler.source.tolist())
-    columns = [column for column, numeric in enumerate(schema.numeric) if numeric and column in varying]
-    if feature is None:
-        return columns
-    named = {schema.names[column]: column for column in columns}
-    if not isinstance(feature, str):
-        feature = next((name for name, column in named.items() if schema.groups[column] == feature), str(feature))
-    return [named[find_columns([feature], list(named), "The set of numeric features that vary")[0]]]
+def _sample(rows: Tensor) -> Tensor:
+    return rows[spread_sample(len(rows), MOST_DOTS)]
+
+
+def _reach(own: Tensor, known: Tensor) -> Tensor:
+    """The range of a task's values, widened by about the gap between two of them, but not beyond the known ones."""
+    (low, high), (least, most) = own.aminmax(), known[~known.isnan()].aminmax()
+    margin = (high - low) / max(len(own), 4) if high > low else (most - least) / 10
+    return torch.stack([low - margin, high + margin]).clamp(least, most)
+
+
+def _common_grid(ranges: list[Tensor]) -> Tensor:
+    """Points that resolve each range, however narrow, and hold its ends."""
+    ends = torch.stack(ranges)
+    each = ends[:, :1].lerp(ends[:, 1:], torch.linspace(0, 1, STEPS).to(ends))
+    return torch.cat([each.flatten().sort().values[:: len(ends)], ends.flatten()]).unique()
+
+
+def _ahead(times: Tensor, known: Tensor) -> Tensor:
+    """Times that go on from these distinct ones at their usual step, or at that of the known ones."""
+    steps = (times if len(times) > 1 else known[~known.isnan()].unique()).diff()
+    step = steps[(steps / steps.median() - 1).abs() < 0.25].mean()  # months differ in length
+    count = int((AHEAD * (times[-1] - times[0]) / step).nan_to_num(0.0).round().clamp(2, STEPS))
+    ahead = times[-1] + step.nan_to_num(1.0) * torch.arange(1, count + 1).to(times)
+    return ahead.round() if step >= 1 and (times == times.round()).all() else ahead

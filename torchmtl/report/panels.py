@@ -34,10 +34,10 @@ def draw_forecasts(forecasts: Forecasts) -> Figure:
     title = "Labels, the fit (blue) and the forecast with 90% intervals (orange)"
     figure, panels = _panels(title, forecasts.remark, forecasts.time, forecasts.forecasts)
     for axes, forecast in zip(panels, forecasts.forecasts, strict=True):
-        _dots(axes, times(forecast.x), forecast.y)
         distinct, position, counts = forecast.x.cpu().unique(return_inverse=True, return_counts=True)
         fit = position.bincount(forecast.fit.cpu()) / counts
-        axes.plot(times(distinct), fit, color=BLUE, linewidth=1.2)
+        axes.plot(times(distinct), fit, color=BLUE, linewidth=1.2 if len(distinct) <= 100 else 0.6)
+        _dots(axes, times(forecast.x), forecast.y)
         _band(axes, times(forecast.ahead), forecast, ORANGE)
         if forecasts.dated:
             axes.xaxis.set_major_locator(locator := AutoDateLocator(minticks=2, maxticks=6))
@@ -67,4 +67,4 @@ def _band(axes: Axes, grid: np.ndarray, band: Curve | Forecast, colour: str) -> 
 
 def _dots(axes: Axes, x: np.ndarray, y: Tensor) -> None:
     size, alpha = (5, 0.8) if len(x) <= 100 else (3, 0.4)
-    axes.plot(x, y.cpu(), ".", color="black", markersize=size, markeredgewidth=0.5, alpha=alpha, zorder=1.5)
+    axes.plot(x, y.cpu(), ".", color="black", markersize=size, markeredgewidth=0.5, alpha=alpha)

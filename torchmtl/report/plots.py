@@ -33,7 +33,7 @@ def draw_errors(tasks: Sequence[TaskRisk], label: str) -> Figure:
     figure, axes = _task_canvas("How wrong is each task?", lines)
     values = np.array([(line.empirical_rmse, line.estimated_rmse, line.alone_rmse) for line in lines])
     size, at = 7 if len(lines) <= MOST_NAMES else 3, range(len(lines))
-    styles = [
+    styles: list[tuple[int, str, dict[str, Any]]] = [
         (1, "o", {"color": BLUE, "label": label}),
         (2, "x", {"color": ORANGE, "label": "learning alone"}),
         (0, "o", {"color": GREY, "fillstyle": "none", "label": "on training rows"}),

@@ -10,26 +10,22 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torchmtl.kernels.inputs import SparseRows, dense_part
+from torchmtl.kernels.inputs import dense_part
 from torchmtl.multitask.assessment import data_notes
-from torchmtl.multitask.curves import curve_columns
 from torchmtl.report import Report, Residuals, UseRisk
-from torchmtl.report.records import Curve, Curves, spread_sample
 from torchmtl.risk.verdict import FEWEST_TO_COMPARE, NEGLIGIBLE
 from torchmtl.transfer.adapted import Adapted
+from torchmtl.transfer.curves import target_tracer
 from torchmtl.transfer.fitted import FittedTransfer
-from torchmtl.transfer.sources import OurSources
 from torchmtl.transfer.target import FOLDS
-from torchmtl.transfer.view import View
 from torchmtl.transfer.warped import Warped
-from torchmtl.validation.distribution import Distribution, interval
+from torchmtl.validation.distribution import Distribution
 from torchmtl.validation.groups import given_groups, named_groups
 from torchmtl.validation.holdout import Split
-from torchmtl.validation.outcome import COVERAGE, Outcome
+from torchmtl.validation.outcome import Outcome
 
 DECISIVE_ODDS = 10.0  # a Bayes factor that, with any held-out gain, means "helped"
 FEWEST_DATED = 12  # labels, for the last of them to be predicted from the first
-CURVE_STEPS = 150
 
 
 @torch.inference_mode(False)
@@ -53,6 +49,7 @@ def transfer_report(fitted: FittedTransfer, groups: Any, feature: str | int | No
     notes += [f"Target rows left out for having no label: {state['missing']:,}."] * bool(state["missing"])
     if gross := len(fitted.outliers):
         notes.append(f"Target labels set aside as gross errors, in the fit and in the errors above: {gross:,}.")
+    tracer = target_tracer(fitted, name)
     report = Report.of_target(
         residuals[place],
         name=name,
@@ -60,7 +57,8 @@ def transfer_report(fitted: FittedTransfer, groups: Any, feature: str | int | No
         "again each time.",
         uses=[UseRisk.of(split.use, *outcome, rows.weight) for split, outcome in zip(splits, outcomes, strict=True)],
         source_weights=fitted.source_weights(),
-        curves=_curves(fitted.sources, adapted, feature, name) if isinstance(fitted.sources, OurSources) else None,
+        curves=tracer and tracer.curves(feature),
+        forecasts=tracer and tracer.forecasts(),
         notes=notes,
     )
     return _judged(report, adapted.log_evidence - alone_warped.log_evidence, few=alone is not None)
@@ -120,30 +118,3 @@ def _refit(adapted: Adapted, train: Tensor, *, alone: bool) -> Adapted:
     warped, index, groups = adapted.warped, train.nonzero()[:, 0], adapted.target.groups
     best = Warped.best(warped.setting._replace(alone=alone), warped.view[index], warped.rows[index])
     return Adapted.fit(best, None if groups is None else groups[index])
-
-
-def _curves(sources: OurSources, adapted: Adapted, feature: str | int | None, name: str) -> Curves | None:
-    """The fit along the numeric feature that moves it most, with the others as in the most central labelled row."""
-    x, schema = adapted.warped.view.x, sources.schema
-    raw = torch.cat([dense_part(x), dense_part(sources.reference)])
-    low, high = raw.nan_to_num(torch.inf).amin(0), raw.nan_to_num(-torch.inf).amax(0)
-    if not sources.share_schema or not (columns := curve_columns(sources.models[0], feature)):
-        return None
-    central = (dense_part(adapted.warped.scaling(x)).square().sum(1) + dense_part(x).isnan().sum(1)).argmin()
-
-    def sweep(column: int, steps: int) -> View:
-        rows = x[central.repeat(steps)]
-        dense_part(rows)[:, column] = torch.lerp(low[column], high[column], torch.linspace(0, 1, steps).to(raw))
-        return sources.view_encoded(rows)
-
-    column = max(
-        columns[:: len(columns) // 30 + 1],
-        key=lambda column: adapted.distribution(sweep(column, 9)).mean().std().item(),
-    )
-    view = sweep(column, CURVE_STEPS)
-    lone, shown = raw.shape[1] == 1 and not isinstance(x, SparseRows), spread_sample(len(x), 500)
-    dots = (dense_part(x)[shown, 0], adapted.warped.rows.y[shown]) if lone else ()
-    distribution = adapted.distribution(view)
-    curve = Curve(name, distribution.mean(), *interval(distribution, COVERAGE), *dots)
-    remark = "" if lone else "other features held at typical values"
-    return Curves(schema.names[column], dense_part(view.x)[:, column], [curve], remark)
