@@ -27,8 +27,21 @@ def upgrade(state: Any) -> Any:
     if "calibration" in state and "trend" in state.get("solution", {}).get("state", {}):
         state["calibration"] = None  # `solvers.earlier` gives such a model other variances
     if "time" not in state and {"scaler", "tuned"} <= state.keys():
-        return _regressor(state)
-    return _transfer(state) if "time" not in state and {"sources", "target"} <= state.keys() else state
+        state = _regressor(state)
+    if "time" not in state and {"sources", "target"} <= state.keys():
+        state = _transfer(state)
+    return _updatable(state) if "grouping" in state and "trained" not in state else state
+
+
+def _updatable(old: dict[str, Any]) -> dict[str, Any]:
+    """Up to format 5, a fit had one task column and no updates, and did not keep how it scaled its weights."""
+    if "kernel" in old:
+        return old | {"trained": False}
+    weight = old.get("target", old)["weight"]
+    equal = bool((weight == weight[0]).all())
+    weighing = [float(weight[0]) if equal else None, not equal]
+    added = {"trained": False, "weighing": weighing, "drift": [len(weight), 0, 0, 0]}
+    return old | added | ({"task_columns": None, "tuned_tasks": len(old["labels"])} if "labels" in old else {})
 
 
 def _regressor(old: dict[str, Any]) -> dict[str, Any]:

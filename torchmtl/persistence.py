@@ -24,7 +24,7 @@ import torchmtl
 from torchmtl.estimator import Estimator, to_device
 from torchmtl.files import replacing
 
-FORMAT = 5
+FORMAT = 6
 
 
 class _MissingPartError(ValueError):

@@ -85,7 +85,7 @@ def resolve(
 
 def column_name(X: Any, column: Any) -> Any:
     """A position in a frame as that column's name, which still holds when others are taken out. The rest as it is."""
-    names = list(getattr(X, "column_names" if comes_from(X, "pyarrow") else "columns", ()))
+    names = _names(X)
     is_position = isinstance(column, Integral) and not isinstance(column, bool) and 0 <= int(column) < len(names)
     return str(names[column]) if is_position else column
 
@@ -105,18 +105,44 @@ def task_labels(X: Any, task: Any, column: str | None = None, known: Collection[
     """The tasks of rows to predict: `task`, or the column that it names, or without it the fit's task `column`."""
     task = column if task is None and has_column(X, column) else task
     if isinstance(task, str) and task not in known and (task == column or has_column(X, task)):
-        from torchmtl.data.features.frames import as_frame
-
-        frame = as_frame(X)
-        return frame[find_columns([task], list(frame), "X")[0]]
+        return column_values(X, task) if is_frame(X) else task
     require_aligned({"X": row_order(X), "task": row_order(task)} if hasattr(task, "iloc") else {})
     return task
 
 
 def has_column(X: Any, name: Any) -> bool:
     """Whether `name` names a column of a frame, up to letter case and spacing."""
-    columns = getattr(X, "column_names" if comes_from(X, "pyarrow") else "columns", ())
-    return isinstance(name, str) and simplified(name) in map(simplified, columns)
+    return isinstance(name, str) and simplified(name) in map(simplified, _names(X))
+
+
+def _names(X: Any) -> list[Any]:
+    return list(getattr(X, "column_names" if comes_from(X, "pyarrow") else "columns", ()))
+
+
+def plain_frame(X: Any) -> Any:
+    """The frame of rows that have been read already. Any other X as it is."""
+    return X.frame if comes_from(X, "torchmtl") else X
+
+
+def are_columns(X: Any, value: Any) -> bool:
+    """Whether `value` is a list of the names of a frame's columns, and not one of a label for each row."""
+    if not (is_frame(X) and isinstance(value, list | tuple) and value and all(isinstance(v, str) for v in value)):
+        return False
+    if len(value) != X.shape[0]:
+        return has_column(plain_frame(X), value[0]) or has_column(plain_frame(X), value[-1])
+    return len(set(value)) == len(value) > 1 and all(has_column(plain_frame(X), name) for name in value)
+
+
+def column_values(X: Any, value: Any, default: str | None = None) -> Any:
+    """The column or columns that `value` names; without it the `default` one, if X has that; or else `value`."""
+    value = default if value is None and has_column(plain_frame(X), default) else value
+    if not (are_columns(X, value) or (isinstance(value, str) and is_frame(X))):
+        return value
+    from torchmtl.data.features.frames import as_frame
+
+    frame = as_frame(plain_frame(X))
+    found = find_columns([value] if isinstance(value, str) else value, list(frame), "X")
+    return frame[found[0] if isinstance(value, str) else found]
 
 
 def row_order(values: Any) -> list[int] | None:

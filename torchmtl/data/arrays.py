@@ -20,6 +20,11 @@ def is_frame(X: Any) -> bool:
     return comes_from(X, "pandas", "polars", "pyarrow", "narwhals", "torchmtl.data.tables")
 
 
+def is_trained(X: Any) -> bool:
+    """Whether `X` is the output of something that is being trained."""
+    return isinstance(X, Tensor) and X.grad_fn is not None
+
+
 def is_sparse(X: Any) -> bool:
     """Whether `X` is a SciPy or torch sparse matrix."""
     return X.layout != torch.strided if isinstance(X, Tensor) else comes_from(X, "scipy.sparse")

@@ -77,6 +77,11 @@ class Labels:
         encoded = torch.from_numpy(ids if labels.ndim else ids.repeat(rows))
         return encoded.to(task.device) if isinstance(task, Tensor) else encoded
 
+    def extended(self, task: Any) -> Labels:
+        """With the labels of `task` that are new, after the others."""
+        new = [name for name in Labels.infer(task).names if self.find(name) is None]
+        return Labels([*self.names, *new]) if new else self
+
     def find(self, label: Any) -> int | None:
         """The id of the name that is spelt alike or, failing that, of the only one that `label` can mean."""
         name = _plain(label)

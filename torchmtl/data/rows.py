@@ -27,6 +27,25 @@ class Observed(NamedTuple):
     missing: int
 
 
+class Weighing(NamedTuple):
+    """How a fit scaled its weights, so that later rows can be weighed alike.
+
+    Attributes:
+        factor: From the user's weights to the fit's; None if an earlier format did not keep it.
+        given: Whether the fit had weights. A later row without one then has the typical weight.
+    """
+
+    factor: float | None
+    given: bool
+
+    def of(self, weight: Tensor, *, given: bool) -> Tensor:
+        if self.given and not given:
+            return weight
+        if self.factor is None:
+            raise ValueError("This model was saved without the scale of its weights. Give none, or fit it again.")
+        return weight * self.factor
+
+
 def as_vector(values: Any, rows: int, name: str) -> Tensor:
     """One float64 number per row, NaN where missing. A tensor keeps its device and graph.
 
@@ -108,6 +127,14 @@ class Long(NamedTuple):
     y: Tensor
     weight: Tensor | None
     labels: Labels
+
+
+def is_wide(y: Any) -> bool:
+    """Whether y has several columns."""
+    shape = getattr(y, "shape", None)
+    if shape is None:
+        return isinstance(y, list | tuple) and len(y) > 0 and hasattr(y[0], "__len__") and not isinstance(y[0], str)
+    return len(shape) == 2 and shape[1] > 1
 
 
 def every_task(rows: int, tasks: int, device: torch.device | str) -> tuple[Tensor, Tensor]:

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from torchmtl.data.arrays import as_float64, first_true, is_frame, is_sparse
-from torchmtl.data.names import find_columns
+from torchmtl.data.names import find_columns, listing
 from torchmtl.data.rows import count_rows
 from torchmtl.data.tables.record import NUMERIC, Conventions, Reading
 
@@ -115,6 +115,12 @@ class Schema:
             raise ValueError(f"X has missing values, first at {place}. Fill them in, or use {alternative}, which does.")
         return columns
 
+    def spread_out(self, x: Tensor) -> Tensor:
+        """From the numeric features that are used to an X that `encode` takes, with zeros in any ignored columns."""
+        if x.shape[1] != len(self.names):
+            raise ValueError(f"X has {x.shape[1]} columns, but the model's features are {listing(self.names)}.")
+        return x.new_zeros(len(x), self._width).index_copy(1, x.new_tensor(self.groups, dtype=torch.long), x)
+
     def _place(self, marked: Tensor) -> str:
         row, column = first_true(marked)
         names = {field["position"]: field["name"] for field in self.fields}
@@ -134,6 +140,16 @@ class Schema:
         names = dict(zip(find_columns(self.record, list(frame), "X"), self.record, strict=True))
         frame = frame.set_axis([names.get(name, name) for name in frame], axis=1)
         return parse.read([parse.Table("X", frame)], self.record, Conventions())
+
+    @cached_property
+    def widths(self) -> list[tuple[int, int]]:
+        """How many dense columns each of the `fields` has, and how many sparse ones."""
+        return [
+            (len(f["outputs"]), 0)
+            if f["outputs"]
+            else (0, len(f["bag"]["idf"] if "bag" in f else f["reading"]["levels"]))
+            for f in self.fields
+        ]
 
     def state(self) -> dict[str, Any]:
         """Plain values from which `from_state` rebuilds the schema."""

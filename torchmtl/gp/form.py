@@ -12,12 +12,11 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from torchmtl.gp.model import Layout, Values
+from torchmtl.gp.model import BY_TASK, Layout, Values
 from torchmtl.gp.prior import Effect, Prior
 
 RELEVANCE_COLUMNS = 1000  # with more dense columns, all share one length-scale and one slope
 SEPARATE_COLUMNS = 100  # with more, a column's relevance is the same for every part of the kernel
-_BY_TASK = ("shared.gain", "own.gain", "noise", "loadings")
 _DOUBTED = 3.0  # taken off the log variance of what extrapolates wildly: a skewed column's line, an RBF kernel in time
 
 
@@ -95,7 +94,7 @@ class Form:
         values = form.prior(torch.cat([self.members, self.members.new_tensor([-1])])).values(coefficients)
         place = torch.arange(len(self.members), device=self.members.device)
         place = place.new_full((tasks,), len(place)).index_put_((self.members,), place)
-        values |= {name: values[name][place] for name in _BY_TASK if name in values}
+        values |= {name: values[name][place] for name in BY_TASK if name in values}
         return (
             values
             if self.heights is None

@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from torchmtl.gp.model import Model
 from torchmtl.gp.network import Network, Training
@@ -31,6 +31,7 @@ class LargePosterior(CellsPosterior):
     Args:
         templates: A user's kernels and relation. They say what functions are wanted, so there is then no network.
         tune_residuals: From cells of the residuals and `model`, to the second model.
+        carried: What `carried_on` gave for other rows. Nothing is then trained or tuned.
     """
 
     def __init__(
@@ -42,7 +43,9 @@ class LargePosterior(CellsPosterior):
         model: Model,
         templates: dict[str, nn.Module],
         tune_residuals: TuneResiduals,
+        carried: dict[str, Any] | None = None,
     ) -> None:
+        self._carried = carried
         self.model, self.templates, self.tune_residuals = model, templates, tune_residuals
         self._screened: tuple[Model, float] | None = None
         super().__init__(problem, state, team)
@@ -63,8 +66,8 @@ class LargePosterior(CellsPosterior):
     def _plan(self, pilot: Pilot) -> dict[str, Any]:
         layout, problem = self.model.layout, pilot.problem
         columns = layout.smooth if layout.time is None else layout.time  # in time, a network could only memorise
-        learned, screened = {}, None
-        if pilot.noisy and not self.templates and not pilot.suffices:
+        learned, screened = {} if self._carried is None else self._carried.get("learned", {}), None
+        if self._carried is None and pilot.noisy and not self.templates and not pilot.suffices:
             # A network memorises few rows, and hides their fine structure. So there it must beat the cells.
             if pilot.is_whole:
                 screened = Leftover.of(problem, pilot.left, self.model).screened(self.tune_residuals)
@@ -80,6 +83,9 @@ class LargePosterior(CellsPosterior):
         leftover = Leftover.of(self.problem, self.left, self.model)
 
         def tune() -> dict[str, Any] | None:
+            if self._carried is not None:
+                self._state["cells"] = self._carried.get("cells", True)
+                return self._carried.get("refined")
             second = leftover.settled(self.tune_residuals, *(self._screened or leftover.screened(self.tune_residuals)))
             return None if second is None else second.state()
 
@@ -97,6 +103,16 @@ class LargePosterior(CellsPosterior):
             plan = self._state["plan"]
             residual = residual * plan["flattery"].repeat(len(residual)).index_fill_(0, plan["unseen"], 1)
         return LeaveOneOut(residual, variance)
+
+    def carried_on(self, tasks: Tensor) -> dict[str, Any]:
+        """What it has learned, for a problem whose tasks are copies of those."""
+        plan, second = self._state["plan"], self._state["refined"]
+        second = second and Model.from_state(second, self.templates, self.model.layout).of_tasks(tasks).state()
+        carried = {"refined": second, "cells": self._state.get("cells", True)}
+        if "network" in plan:
+            network = plan["network"] | {name: plan["network"][name][tasks] for name in ("heads", "member")}
+            carried["learned"] = {"network": network, "flattery": plan["flattery"], "unseen": plan["unseen"][:0]}
+        return carried
 
 
 def _learned(pilot: Pilot, columns: int, rival: float) -> dict[str, Any]:

@@ -22,6 +22,7 @@ from torchmtl.solvers.posterior import Problem
 Values = dict[str, Tensor]
 Parts = Mapping[str, Any]
 
+BY_TASK = ("shared.gain", "own.gain", "noise", "loadings")  # the values that have an entry for each task
 NOISE_FLOOR = 1e-8  # of a task's variance
 NOISE_SWING = 0.5  # the most that the features' values change the log of the noise
 
@@ -161,6 +162,10 @@ class Model:
         """The same model for labels multiplied by `unit`."""
         powers = {"shared.gain": 1, "own.gain": 1, "mean": 1, "level": 2, "noise": 2}
         return replace(self, values={name: v + powers.get(name, 0) * unit.log() for name, v in self.values.items()})
+
+    def of_tasks(self, tasks: Tensor) -> Model:
+        """The model whose tasks are copies of those."""
+        return replace(self, values={name: v[tasks] if name in BY_TASK else v for name, v in self.values.items()})
 
     def state(self) -> dict[str, Any]:
         return {"values": self.values, "parts": {name: snapshot(part) for name, part in self.parts.items()}}

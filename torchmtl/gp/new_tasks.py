@@ -1,4 +1,4 @@
-"""Loadings for the tasks that have too few labels to tune theirs, or that tuning did not see."""
+"""Hyperparameters for the tasks that have too few labels to tune theirs, or that tuning did not see."""
 
 from __future__ import annotations
 
@@ -8,15 +8,44 @@ import torch
 from torch import Tensor
 
 from torchmtl.gp.blocks import Block
-from torchmtl.gp.model import Model
+from torchmtl.gp.model import Model, Tuned
 from torchmtl.gp.subsample import BLOCK_ROWS
+from torchmtl.gp.units import Units
 from torchmtl.gp.warp import Warp
 from torchmtl.kernels.covariance import Covariance, TaskMatrix, Term
+from torchmtl.rows import Rows
 from torchmtl.solvers.dense import DensePosterior
 from torchmtl.solvers.posterior import Problem
 from torchmtl.solvers.ragged import spaced
 
 _ROWS = 40  # of each task: enough to place it among the others
+
+
+def with_tasks(tuned: Tuned, tasks: Tensor) -> Tuned:
+    """The model whose tasks are copies of those. Its `cells` are still the first one's."""
+    model, warp = tuned.model.of_tasks(tasks), tuned.warp.of_tasks(tasks)
+    return replace(tuned, model=model, warp=warp, widening=tuned.widening[tasks], doubt=tuned.doubt[tasks])
+
+
+def placed(tuned: Tuned, rows: Rows, new: Tensor) -> Tuned:
+    """With what needs no tuning read from the labels of the `new` tasks, a mask of copies of the unseen one.
+
+    That is their units, if the others have their own; and their loadings, if the others differ in kind.
+    """
+    warp, own = tuned.warp, bool((tuned.warp.centre != tuned.warp.centre[-1]).any())
+    if own:
+        lowest = -1.0 if warp.shift is None else float(not warp.shift.any())
+        units = Units(rows, len(new), lowest, False if warp.exponent is None else warp.exponent, own=True)
+        read = {name: v for name, v in vars(units.warp(None)).items() if v is not None and name != "power"}
+        warp = replace(warp, **{name: values.where(new, getattr(warp, name)) for name, values in read.items()})
+        tuned = replace(tuned, warp=warp, doubt=units.doubt(warp).where(new, tuned.doubt))
+    if own or tuned.model.rank > 1:
+        model, doubt = place_untuned(tuned.model, Block.of(rows), warp)
+        if model is not tuned.model:
+            loadings = model.values["loadings"].where(new[:, None], tuned.model.values["loadings"])
+            model = replace(model, values=model.values | {"loadings": loadings})
+            tuned = replace(tuned, model=model, doubt=(doubt + own * tuned.doubt).where(new, tuned.doubt))
+    return tuned
 
 
 def place_untuned(model: Model, rows: Block, warp: Warp) -> tuple[Model, Tensor]:

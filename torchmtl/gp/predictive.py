@@ -11,6 +11,7 @@ from torch import Tensor
 
 from torchmtl.gp.warp import Warp
 from torchmtl.validation.calibration import Calibration, normal_nodes
+from torchmtl.validation.distribution import Joint
 
 _CHUNK = 2048  # rows whose nodes are held at once
 
@@ -34,10 +35,14 @@ class Predictive:
 
     def mean(self) -> Tensor:
         """Over the scatter of a usual held-out label. Doubt about the function does not raise it."""
-        plain = self.warp.inverse(self.centre, self.task)
+        plain = self.median()
         if self.warp.power is None:
             return plain
         return (plain + self.calibration().lift * (self._smeared() - plain)).clamp_min(0)
+
+    def median(self) -> Tensor:
+        """Under the model, with no calibration."""
+        return self.warp.inverse(self.centre, self.task)
 
     def std(self) -> Tensor:
         return self._moments(self._spread)[1]
@@ -52,13 +57,20 @@ class Predictive:
         if self.warp.power is None or (y == y[0]).all():
             return 0.0
         smeared = self._smeared()
-        gap, errors = weight @ (smeared - self.warp.inverse(self.centre, self.task)), weight * (y - smeared)
+        gap, errors = weight @ (smeared - self.median()), weight * (y - smeared)
         change = gap * errors.sum() / (gap.square() + errors.square().sum())
         return float(1 + change.nan_to_num(0.0))
 
     def plus(self, variance: Callable[[], Tensor]) -> Predictive:
         """With more latent variance."""
         return replace(self, variance=lambda: self.variance() + variance())
+
+    def joint(self, covariance: Tensor, who: Tensor) -> Joint:
+        """With that latent covariance of the function. Rows of one `who` are of one task, and depart together."""
+        calibration = self.calibration()
+        scale, departure = calibration.spread[self.task], calibration.departure[self.task]
+        calibrated = covariance * scale * scale[:, None] + departure * (who[:, None] == who)
+        return Joint(self, calibrated / self._spread / self._spread[:, None])
 
     @cached_property
     def _spread(self) -> Tensor:

@@ -3,28 +3,31 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from torchmtl.gp.large import LargePosterior
 from torchmtl.gp.model import Tuned
 from torchmtl.gp.predictive import Predictive
 from torchmtl.kernels.covariance import Points
 from torchmtl.kernels.inputs import dense_part
 from torchmtl.rows import Rows
-from torchmtl.solvers.choose import restore, solve
+from torchmtl.solvers.choose import exact_rows, restore, solve
 from torchmtl.solvers.merge import MergedPosterior
 from torchmtl.solvers.posterior import LeaveOneOut
-from torchmtl.solvers.ragged import spaced
+from torchmtl.solvers.ragged import shuffled, spaced
 from torchmtl.solvers.team import ALONE, Team
 from torchmtl.validation.calibration import Calibration
 from torchmtl.validation.departure import departure
+from torchmtl.validation.distribution import Joint
 from torchmtl.validation.holdout import leave_one_out
 
 _OFFSET_ROWS = 8  # of each task
 _LIFT_ROWS = 50_000
+_VARIATION_ROWS = 3000
 
 
 @dataclass(frozen=True)
@@ -53,11 +56,29 @@ class Solution:
         calibration = state["calibration"] and Calibration(**state["calibration"])
         return cls(rows, tuned, restore(tuned.problem(rows), state["solution"], tuned.cells), calibration)
 
+    def again(self, tuned: Tuned, tasks: Tensor, rows: Rows, solver: str) -> Solution:
+        """For other rows, with nothing tuned or trained. The tasks of `tuned` are copies of those `tasks` of this one.
+
+        An exact solution stays exact for twice the rows that a fit would.
+        """
+        inner = self.posterior.inner
+        large = isinstance(inner, LargePosterior)
+        carried = inner.carried_on(tasks) if isinstance(inner, LargePosterior) else {}
+        approximate = large or solver != "auto" or len(rows.twins.first) > 2 * exact_rows(rows.x)
+        frozen = replace(tuned, cells=partial(tuned.cells, carried=carried))
+        return replace(Solution.of(frozen, rows, inner.name if large else solver, approximate=approximate), tuned=tuned)
+
     def predictive(self, points: Points) -> Predictive:
         centre, noise = self._damped(points, self.posterior.mean(points)), self.noise(points)
         return Predictive(
             self.tuned.warp, points.task, centre, noise, lambda: self.variance(points), lambda: self.calibration
         )
+
+    def joint(self, points: Points, who: Tensor, unknown: Tensor) -> Joint:
+        """`unknown` is each label's further variance. For `who`, see `Covariance.among`."""
+        covariance = self.posterior.joint(points, who) + self.tuned.doubt[points.task] * (who[:, None] == who)
+        variance = covariance.diagonal().clamp_min(0) + self.noise(points) + unknown
+        return replace(self.predictive(points), variance=lambda: variance).joint(covariance, who)
 
     def _damped(self, points: Points, centre: Tensor) -> Tensor:
         """After the last time, a rise on the latent scale would compound in the labels' units. It slows instead."""
@@ -97,6 +118,23 @@ class Solution:
         (residual, variance), noise = self.left_out, self.noise(self.rows.points)
         return residual / (variance + (noise.median() if pooled else noise) / self._label_weight).sqrt()
 
+    def new_scores(self, rows: Rows) -> Tensor:
+        """The residuals of rows that it has not seen, over their standard deviations."""
+        residual = self.tuned.warp(rows.y, rows.task) - self.posterior.mean(rows.points)
+        return residual / self.variance(rows.points).sqrt()
+
+    def variation(self) -> Tensor:
+        """The shares of the latent labels' variance that any task would have, that are their task's own, and noise."""
+        rows = self.rows[shuffled(len(self.rows), self.rows.task)[:_VARIATION_ROWS]]
+        fit, shared = self.posterior.mean(rows.points), self._shared(rows)
+        parts = [rows.labelled(values).deviation().square() for values in (shared, fit - shared)]
+        shares = torch.stack([*parts, rows.mean(self.noise(rows.points) / rows.weight)])
+        return shares / shares.sum()
+
+    def _shared(self, rows: Rows) -> Tensor:
+        """The latent mean, were the rows of the unseen task."""
+        return self.posterior.mean(Points(rows.x, torch.full_like(rows.task, len(self.tuned.doubt) - 1)))
+
     @cached_property
     def _label_weight(self) -> Tensor:
         """That of each row and its copies."""
@@ -131,6 +169,5 @@ class Solution:
         """For each task, the mean squared residual of some of its rows as if they were of the unseen task."""
         tuned, order = self.tuned, rows.task.argsort(stable=True)
         rows = rows[order[spaced(rows.task[order], _OFFSET_ROWS)]]
-        shared = self.posterior.mean(Points(rows.x, torch.full_like(rows.task, len(tuned.doubt) - 1)))
-        squares = (tuned.warp(rows.y, rows.task) - shared).square()
+        squares = (tuned.warp(rows.y, rows.task) - self._shared(rows)).square()
         return rows.task_means(squares, len(tuned.doubt))

@@ -33,6 +33,14 @@ def check_labels(warp: WarpChoice, y: Tensor) -> None:
         raise ValueError(f"warp={warp:g} takes no negative labels, but one is {y.min():g}. Use warp='auto' or False.")
 
 
+def require_taken(warp: Warp, y: Tensor, task: Tensor) -> None:
+    if not (taken := warp.takes(y, task)).all():
+        raise ValueError(
+            f"A new label is {y[~taken][0]:g}, but the model's scale was learned from labels that were all higher, and "
+            "has no place for it. Correct it or, if it is right, fit again on all the rows."
+        )
+
+
 @dataclass(frozen=True)
 class Warp:
     """z = (g(y) - centre_t)/scale_t, where g is a Box-Cox power of y + shift_t or, without a `power`, the identity.
@@ -83,6 +91,14 @@ class Warp:
         inside = torch.minimum(bent, self.bend(top, task))
         log = (power * (inside / unit - 1)).clamp_min(torch.finfo(bent.dtype).eps - 1).log1p() / power
         return (unit * log.exp() - shift).clamp_min(0) + (bent - inside) * ((top + shift) / unit) ** (1 - power)
+
+    def takes(self, y: Tensor, task: Tensor) -> Tensor:
+        """Whether each label has a place on the latent scale."""
+        return y.isfinite() if self.shift is None else (y >= 0) & (y + self.shift[task] > 0)
+
+    def of_tasks(self, tasks: Tensor) -> Warp:
+        """The warp whose tasks are copies of those."""
+        return Warp(**{name: v if v is None or name == "power" else v[tasks] for name, v in vars(self).items()})
 
     def _at(self, task: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         assert self.power is not None and self.shift is not None and self.unit is not None and self.top is not None

@@ -165,6 +165,15 @@ class Covariance:
         assert total is not None
         return total
 
+    def among(self, a: Points, who: Tensor) -> Tensor:
+        """`cross(a, a)`, where points share their task's own parts only if `who` is the same too.
+
+        That lets the id of one task without rows stand for many such tasks.
+        """
+        gram, apart = self.cross(a, a), (who[:, None] != who) & (a.task[:, None] == a.task)
+        own = tuple(Term(kernel, TaskMatrix(own=tasks.own)) for kernel, tasks in self.terms if tasks.own is not None)
+        return gram - Covariance(own).cross(a, a) * apart if own and apart.any() else gram
+
     def diagonal(self, a: Points) -> Tensor:
         """The prior variance at each point."""
         return torch.stack([kernel.diagonal(a.x) * tasks.diagonal()[a.task] for kernel, tasks in self.terms]).sum(0)

@@ -15,12 +15,13 @@ from torchmtl.kernels.covariance import Covariance, TaskMatrix, Term
 from torchmtl.kernels.inputs import dense_part
 from torchmtl.multitask.curves import Tracer
 from torchmtl.multitask.fitted import Fitted
-from torchmtl.multitask.held_out import Refits, at_own_rows
-from torchmtl.report import BoundsTable, Correlations, Report, Residuals, UseRisk
+from torchmtl.multitask.held_out import Refits, trained_residuals
+from torchmtl.report import BoundsTable, Correlations, Report, Residuals, UseRisk, Variation
 from torchmtl.rows import Rows
 from torchmtl.solvers.choose import solve
 from torchmtl.solvers.merge import MergedPosterior, equal_rows
-from torchmtl.solvers.posterior import LeaveOneOut, Posterior, Problem
+from torchmtl.solvers.posterior import Posterior, Problem
+from torchmtl.validation.drift import Drift
 from torchmtl.validation.groups import given_groups, named_groups
 from torchmtl.validation.holdout import Split, leave_groups_out, leave_one_out
 from torchmtl.validation.outcome import Outcome
@@ -36,21 +37,24 @@ def regressor_report(fitted: Fitted, groups: Any, feature: str | int | None) -> 
     solution, rows, names, splits = fitted.solution, fitted.rows, fitted.labels.names, _splits(fitted, groups)
     split, tracer, posterior = splits[0], Tracer.of(fitted), solution.posterior
     curves = tracer.curves(feature)  # first, so that a wrong name is refused at once
-    outcomes = [Outcome.of(rows, each, Refits(fitted, each), every_fold=each is split) for each in splits]
+    judged = not fitted.state["trained"]
+    outcomes = [
+        Outcome.of(rows, each, Refits(fitted, each), every_fold=each is split) if judged else Outcome.untried(rows)
+        for each in splits
+    ]
     alone = outcomes[0]
-    if (rows.task != rows.task[0]).any():
+    if judged and (rows.task != rows.task[0]).any():
         alone = Outcome.of(rows, split, Refits(fitted, split, share=False), intervals=False)
-    trained = LeaveOneOut(posterior.residuals(), torch.zeros_like(solution.rows.y))
-    trained_mean = at_own_rows(fitted, solution, trained, torch.ones_like(rows.y, dtype=torch.bool)).mean()
     notes = [
         *_notes(posterior, fitted.state["missing"], names),
         *data_notes(fitted.schema, fitted.time_name, solution.tuned.warp),
+        *state_notes(fitted.state),
     ]
     if gross := len(fitted.outliers):
         notes.append(f"Labels set aside as gross errors: {gross:,}. They count in full in the errors above.")
     again = ", with the model tuned again each time" * (Refits(fitted, split).retunes and len(rows) > 1)
     return Report.of_tasks(
-        Residuals(rows.y, rows.y - trained_mean, outcomes[0].residual, alone.residual, rows.weight, split.ids),
+        Residuals(rows.y, trained_residuals(fitted), outcomes[0].residual, alone.residual, rows.weight, split.ids),
         rows.task,
         names,
         BoundsTable.of(posterior.problem, names, solution.tuned.warp.scale),
@@ -59,6 +63,8 @@ def regressor_report(fitted: Fitted, groups: Any, feature: str | int | None) -> 
         correlations=_correlations(fitted.task_correlation(), names, rows.task) if len(names) <= MOST_TASKS else None,
         curves=curves,
         forecasts=tracer.forecasts(),
+        importances=fitted.importances,
+        variation=Variation(*solution.variation().tolist()),
         notes=notes,
     )
 
@@ -75,7 +81,9 @@ def krr_report(posterior: Posterior, schema: Schema, state: dict[str, Any], grou
     if ids is None and groups is not None:
         ids = named_groups(groups, schema, dense_part(points.x))
     split = Split.by_row(rows) if ids is None else Split.by_group(rows, ids)
-    held_out, alone = _fixed(problem, split, posterior), _fixed(_unshared(problem), split, None)
+    held_out = alone = Outcome.untried(rows).residual
+    if not state["trained"]:
+        held_out, alone = _fixed(problem, split, posterior), _fixed(unshared(problem), split, None)
     return Report.of_tasks(
         Residuals(problem.y, posterior.residuals(), held_out, alone, weight, split.ids),
         points.task,
@@ -83,7 +91,7 @@ def krr_report(posterior: Posterior, schema: Schema, state: dict[str, Any], grou
         BoundsTable.of(problem, names),
         method=f"Estimated RMSE is from holding out {split.description()}, at the kernel's present parameters.",
         correlations=_correlations(_task_correlation(problem), names, points.task),
-        notes=_notes(posterior, state["missing"], names),
+        notes=[*_notes(posterior, state["missing"], names), *state_notes(state)],
     )
 
 
@@ -126,7 +134,7 @@ def _is_panel(rows: Rows, inputs: int) -> bool:
     return tasks > 1 and distinct >= 0.95 * tasks * inputs and bool(rows.repeats.sum() <= 0.1 * distinct)
 
 
-def _unshared(problem: Problem) -> Problem:
+def unshared(problem: Problem) -> Problem:
     terms = tuple(Term(kernel, TaskMatrix(own=tasks.diagonal())) for kernel, tasks in problem.covariance.terms)
     return replace(problem, covariance=Covariance(terms))
 
@@ -154,6 +162,17 @@ def _notes(posterior: Posterior, missing: int, names: list[Any]) -> list[str]:
         f"Correlations are for the {MOST_CORRELATED} tasks with most rows.": MOST_CORRELATED < len(names) <= MOST_TASKS,
     }
     return [note for note, applies in notes.items() if applies]
+
+
+def state_notes(state: dict[str, Any]) -> list[str]:
+    """What stands in the way of a fit's report, or of its next update."""
+    trained = (
+        "The features come from a network that may have been trained on these labels, so holding rows out would "
+        "flatter the error. Measure it with evaluate, on rows that the network has not seen. If it has seen none of "
+        "these, fit on X.detach()."
+    )
+    due = Drift(*state["drift"]).reason if "drift" in state else None
+    return list(filter(None, [trained * state["trained"], due]))
 
 
 def data_notes(schema: Schema, time: str | None, warp: Warp) -> list[str]:

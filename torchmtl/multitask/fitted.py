@@ -2,31 +2,37 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
-from torchmtl.data.arguments import column_name, resolve
+from torchmtl.data.arguments import are_columns, column_name, resolve
+from torchmtl.data.arrays import is_trained
 from torchmtl.data.features.scaling import FeatureScaler
 from torchmtl.data.features.time import find_time
 from torchmtl.data.labels import Labels
-from torchmtl.data.rows import count_rows, long_form, observed
+from torchmtl.data.rows import Weighing, count_rows, is_wide, long_form, observed
 from torchmtl.data.schema import Columns, Schema
+from torchmtl.data.task_columns import TaskColumns
 from torchmtl.gp.flattery import tune_and_check
+from torchmtl.gp.model import Tuned
 from torchmtl.gp.predictive import Predictive
 from torchmtl.gp.solution import Solution
 from torchmtl.gp.tuning import Tuner
 from torchmtl.gp.warp import WarpChoice, check_labels
 from torchmtl.kernels.covariance import Points
 from torchmtl.kernels.inputs import Inputs, as_inputs, copied, dense_part, inputs_from_state, inputs_state, same_rows
-from torchmtl.multitask.encoding import Encoding
+from torchmtl.multitask.encoding import NEW_GROUP, Encoding
 from torchmtl.multitask.unknowns import Unknowns
+from torchmtl.questions.explanation import Explainer, Owners
 from torchmtl.rows import Rows
 from torchmtl.solvers.choose import solution_state
 from torchmtl.solvers.team import ALONE, Team
+from torchmtl.validation.distribution import Joint
+from torchmtl.validation.drift import Drift
 from torchmtl.validation.groups import grouping
 from torchmtl.validation.outliers import Verdict, without_gross_errors
 
@@ -83,10 +89,14 @@ class Fitted:
     ) -> Fitted:
         """See `MultiTaskRegressor.fit`."""
         count, given = count_rows(X), {"y": y, "task": task, "groups": groups, "sample_weight": sample_weight}
-        time = column_name(X, time)
+        time, trained, columns = column_name(X, time), is_trained(X), None
+        if are_columns(X, task) and len(task) > 1:
+            columns, X, given["task"] = TaskColumns.infer(X, task)
+        elif are_columns(X, task):
+            given["task"] = task[0]
         arguments = resolve(X, given, keep_all=recipe.keep_columns, kept=[time])
         X, (y, task, _, sample_weight) = arguments.X, arguments.values.values()
-        wide, grouped = task is None and _is_wide(y), grouping(arguments, count)
+        wide, grouped = task is None and is_wide(y), grouping(arguments, count)
         schema, relation = Schema.infer(X, keep_all=recipe.keep_columns), recipe.templates.get("relation")
         if wide:
             row, ids, y, sample_weight, labels = long_form(y, count, sample_weight)
@@ -108,6 +118,7 @@ class Fitted:
         members = None if plain or grouped["ids"] is None else _within_tasks(grouped["ids"].to(ids)[row[index]], ids)
         encoding = Encoding(schema, scaler, time, members is not None, plain)
         rows, team = Rows(encoding(raw, members), y, weight, ids).normalised(), ALONE
+        weighing = Weighing(float(rows.weight[0] / weight[0]), sample_weight is not None)
         if fabric is not None:
             from torchmtl.training.distributed import join
 
@@ -122,7 +133,12 @@ class Fitted:
             "labels": labels.names,
             "wide": wide,
             "task_column": arguments.columns.get("task"),
+            "task_columns": columns and columns._asdict(),
             "grouping": grouped,
+            "weighing": list(weighing),
+            "trained": trained,
+            "drift": list(Drift(len(y))),
+            "tuned_tasks": len(labels),
             "scaler": scaler.state(),
             "time": time,
             "x": inputs_state(raw),
@@ -183,6 +199,42 @@ class Fitted:
             self._latest[:] = [(raw, task, predictive)] * (dense_part(raw).numel() <= _KEPT_ENTRIES)
         return predictive
 
+    def joint(self, raw: Inputs, task: Tensor, who: Tensor, groups: Tensor, solution: Solution | None = None) -> Joint:
+        """The same for the rows together. `who` tells unseen tasks apart, and `groups` are ids of new groups."""
+        points = Points(self.encoding(raw, NEW_GROUP - groups), task)
+        return (solution or self.solution).joint(points, who, self.unknowns.variance(raw))
+
+    @cached_property
+    def explainer(self) -> Explainer:
+        def function(raw: Inputs, task: Tensor) -> Tensor:
+            return self.solution.predictive(Points(self.encoding(raw), task)).median()
+
+        return Explainer.of(Owners.of(self.schema, self.columns), self.columns, function)
+
+    @cached_property
+    @torch.no_grad()
+    def importances(self) -> dict[str, float]:
+        return self.explainer.importances(self.columns, self.rows.task)
+
+    @cached_property
+    @torch.inference_mode(False)
+    @torch.no_grad()
+    def alone(self) -> Solution:
+        """Of the model in which each task learns from its own rows."""
+        rows = self.solution.rows
+        if (rows.task == rows.task[0]).all():
+            return self.solution
+        return Solution.of(self.tuned_again(rows, share=False), rows, self.recipe.solver)
+
+    def tuned_again(self, rows: Rows, *, share: bool) -> Tuned:
+        """On some of the sound rows, with a warp that takes them all."""
+        tuned = self.tuner(share=share).tune(rows, float(self.solution.rows.y.min()))
+        return replace(tuned, widening=tuned.widening.clamp_min(self.solution.tuned.widening.min()))
+
+    @cached_property
+    def task_columns(self) -> TaskColumns | None:
+        return self.state["task_columns"] and TaskColumns(**self.state["task_columns"])
+
     @cached_property
     def unknowns(self) -> Unknowns:
         def function(raw: Inputs, task: Tensor) -> Tensor:
@@ -214,17 +266,18 @@ def _solve(rows: Rows, tuner: Tuner, recipe: Recipe, team: Team) -> tuple[Soluti
         return Solution.of(tuner.restore(state), sound, recipe.solver, team)
 
     def judge(solution: Solution, kept: Tensor) -> Verdict:
-        scores = torch.zeros_like(rows.y)
-        if len(out := rows[(~kept).nonzero()[:, 0]]):
-            residual = solution.tuned.warp(out.y, out.task) - solution.posterior.mean(out.points)
-            scores[~kept] = residual / solution.variance(out.points).sqrt()
-        own, pooled = (scores.masked_scatter(kept, solution.scores(pooled=pooled)) for pooled in (False, True))
-        return Verdict.of(rows, own, pooled, many=not solution.posterior.exact)
+        return Verdict(*team.from_first(partial(judged, rows, solution, kept)))
 
-    def judge_once(*given: Any) -> Verdict:
-        return Verdict(*team.from_first(partial(judge, *given)))
+    return without_gross_errors(rows, fit, None if recipe.keep_outliers else judge)
 
-    return without_gross_errors(rows, fit, None if recipe.keep_outliers else judge_once)
+
+def judged(rows: Rows, solution: Solution, kept: Tensor) -> Verdict:
+    """Of all the rows, by a solution that has the `kept` ones."""
+    scores = torch.zeros_like(rows.y)
+    if len(out := rows[(~kept).nonzero()[:, 0]]):
+        scores[~kept] = solution.new_scores(out)
+    own, pooled = (scores.masked_scatter(kept, solution.scores(pooled=pooled)) for pooled in (False, True))
+    return Verdict.of(rows, own, pooled, many=not solution.posterior.exact)
 
 
 def _within_tasks(groups: Tensor, task: Tensor) -> Tensor | None:
@@ -235,10 +288,3 @@ def _within_tasks(groups: Tensor, task: Tensor) -> Tensor | None:
 def _labels(task: Any, relation: Any) -> Labels:
     labels, rows = Labels.infer(task), range(0 if relation is None else relation.num_tasks)
     return Labels(rows) if all(name in rows for name in labels.names) else labels
-
-
-def _is_wide(y: Any) -> bool:
-    shape = getattr(y, "shape", None)
-    if shape is None:
-        return isinstance(y, list | tuple) and len(y) > 0 and hasattr(y[0], "__len__") and not isinstance(y[0], str)
-    return len(shape) == 2 and shape[1] > 1

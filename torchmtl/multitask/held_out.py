@@ -3,16 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import torch
 from torch import Tensor
 
-from torchmtl.gp.model import Tuned
 from torchmtl.gp.predictive import Predictive
 from torchmtl.gp.solution import Solution
 from torchmtl.multitask.fitted import Fitted
-from torchmtl.rows import Rows
 from torchmtl.solvers.posterior import LeaveOneOut
 from torchmtl.validation.holdout import Split, leave_groups_out
 
@@ -31,11 +28,11 @@ class Refits:
         fitted, trust, rows = self.fitted, self.fitted.state["trust"], test.nonzero()[:, 0]
         train = train if (trust * train).any() else torch.ones_like(train)  # a lone label
         past = fitted.rows.trusted(trust * train)
-        tuned = self._tuned(past) if self.retunes else self._tuned_once
+        tuned = fitted.tuned_again(past, share=self.share) if self.retunes else self._once.tuned
         if self.split.whole:
             solution = Solution.of(tuned, past, "auto")  # they may lack the structure of the whole
             return fitted.predictive(fitted.columns[rows], fitted.rows.task[rows], solution)
-        solution = Solution.of(tuned, fitted.solution.rows, fitted.recipe.solver) if self.retunes else self._solved_once
+        solution = Solution.of(tuned, fitted.solution.rows, fitted.recipe.solver) if self.retunes else self._once
         solution = replace(
             solution, saved_calibration=solution.calibrated_on(train[trust > 0]), known=solution.left_out
         )
@@ -48,19 +45,16 @@ class Refits:
     def retunes(self) -> bool:
         return len(self.fitted.rows.twins.first) <= RETUNE_ROWS
 
-    def _tuned(self, rows: Rows) -> Tuned:
-        solution = self.fitted.solution
-        tuned = self.fitted.tuner(share=self.share).tune(rows, float(solution.rows.y.min()))
-        return replace(tuned, widening=tuned.widening.clamp_min(solution.tuned.widening.min()))
+    @property
+    def _once(self) -> Solution:
+        return self.fitted.solution if self.share else self.fitted.alone
 
-    @cached_property
-    def _tuned_once(self) -> Tuned:
-        return self.fitted.solution.tuned if self.share else self._tuned(self.fitted.solution.rows)
 
-    @cached_property
-    def _solved_once(self) -> Solution:
-        solution = self.fitted.solution
-        return solution if self.share else Solution.of(self._tuned_once, solution.rows, self.fitted.recipe.solver)
+def trained_residuals(fitted: Fitted) -> Tensor:
+    """The training labels less the model's own predictions."""
+    solution, rows = fitted.solution, fitted.rows
+    trained = LeaveOneOut(solution.posterior.residuals(), torch.zeros_like(solution.rows.y))
+    return rows.y - at_own_rows(fitted, solution, trained, torch.ones_like(rows.y, dtype=torch.bool)).mean()
 
 
 def at_own_rows(fitted: Fitted, solution: Solution, left_out: LeaveOneOut, wanted: Tensor) -> Predictive:

@@ -11,7 +11,8 @@ import torch
 from gpytorch.kernels import Kernel
 from torch import Tensor
 
-from torchmtl.data.arguments import Arguments, resolve, task_labels
+from torchmtl.data.arguments import Arguments, column_values, resolve, task_labels
+from torchmtl.data.arrays import is_trained
 from torchmtl.data.rows import Observed, as_vector, count_rows, every_task, long_form, observed
 from torchmtl.data.schema import Schema
 from torchmtl.estimator import Estimator, frozen, snapshot
@@ -19,12 +20,14 @@ from torchmtl.kernels.covariance import Covariance, Points, summands
 from torchmtl.kernels.inputs import as_inputs, inputs_from_state, inputs_state
 from torchmtl.kernels.multitask import task_ids
 from torchmtl.multitask.assessment import krr_report
+from torchmtl.multitask.evaluation import krr_evaluation
 from torchmtl.progress import stage
 from torchmtl.report import BoundsTable, Report, StabilityTable
+from torchmtl.rows import Rows
 from torchmtl.solvers.choose import check_solver, restore, solution_state, solve
 from torchmtl.solvers.dense import DensePosterior
 from torchmtl.solvers.posterior import LeaveOneOut, Posterior, Problem
-from torchmtl.validation.groups import grouping
+from torchmtl.validation.groups import group_ids, grouping
 
 
 @dataclass(frozen=True)
@@ -99,6 +102,7 @@ class MultiTaskKRR(Estimator[Conditioned]):
         if self.dtype not in ("float64", "float32"):
             raise ValueError(f"dtype must be 'float64' or 'float32', got {dtype!r}.")
         self.kernel, self.ridge, self.loss, self.solver = kernel, ridge, loss, check_solver(solver)
+        self._trained_on: Tensor | None = None  # the labels of the latest batch through which features were trained
 
     @torch.inference_mode(False)
     @torch.no_grad()
@@ -125,6 +129,7 @@ class MultiTaskKRR(Estimator[Conditioned]):
             "schema": schema.state(),
             "task_column": given.columns.get("task"),
             "grouping": grouped,
+            "trained": is_trained(X) or self._was_trained_on(problem.y),
             "x": inputs_state(problem.points.x),
             "task": problem.points.task,
             "y": problem.y,
@@ -142,6 +147,8 @@ class MultiTaskKRR(Estimator[Conditioned]):
         """
         given = resolve(X, {"y": y, "task": task, "sample_weight": sample_weight}, keep_all=True)
         schema, problem, _ = self._problem(self.kernel, given)
+        if is_trained(X):
+            self._trained_on = problem.y.detach()
         return Conditioned(DensePosterior(problem), schema, given.columns.get("task"))
 
     @stage("predicting")
@@ -164,6 +171,22 @@ class MultiTaskKRR(Estimator[Conditioned]):
         `groups` has a value for each row used in the fit, and holds out whole groups in place of single rows.
         """
         return krr_report(self._fitted.posterior, self._fitted.schema, self._fitted_state, groups)
+
+    @torch.no_grad()
+    @stage("evaluating")
+    def evaluate(self, X: Any, y: Any, task: Any = None, *, groups: Any = None, sample_weight: Any = None) -> Report:
+        """`report`, with errors measured on rows that the model has not seen. The arguments are as in `fit`."""
+        fitted, count = self._fitted, count_rows(X)
+        groups = column_values(X, groups, self._fitted_state["grouping"]["column"])
+        y, weight, _ = resolve(X, {"y": y, "sample_weight": sample_weight, "groups": groups}).values.values()
+        points = fitted.points(X, task := task_labels(X, task, fitted.task_column))
+        if task is None:
+            y, weight = _unstack(y, weight, count, self.num_tasks)
+        seen, like = observed(y, weight, len(points)), fitted.posterior.problem.y
+        index = seen.index.to(self.device)
+        rows = Rows(points.x[index], seen.y.to(like), seen.weight.to(like), points.task[index])
+        ids = None if groups is None else group_ids(groups, count).to(index)[index // (len(points) // count)]
+        return krr_evaluation(fitted.posterior, self._fitted_state, rows, ids, seen.missing)
 
     def bounds(self, *, label_bound: float | None = None, delta: float = 0.05, safe: bool = True) -> BoundsTable:
         """Bounds on true minus empirical risk, each holding with probability 1 - `delta`; see `torchmtl.risk`.
@@ -192,6 +215,10 @@ class MultiTaskKRR(Estimator[Conditioned]):
     def missing_labels_(self) -> int:
         """How many rows were left out for having no label."""
         return self._fitted_state["missing"]
+
+    def _was_trained_on(self, y: Tensor) -> bool:
+        batch = getattr(self, "_trained_on", None)  # an estimator pickled by an earlier release has none
+        return batch is not None and bool(torch.isin(batch.to(y), y).all())
 
     def _problem(self, kernel: Kernel, given: Arguments) -> tuple[Schema, Problem, Observed]:
         X, (y, task, weight) = given.X, (given.values[name] for name in ("y", "task", "sample_weight"))

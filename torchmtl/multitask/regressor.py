@@ -9,8 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 import torch
 from torch import Tensor
 
-from torchmtl.data.arguments import task_labels
-from torchmtl.data.rows import as_vector, count_rows, every_task
+from torchmtl.data.rows import as_vector, count_rows
 from torchmtl.data.schema import Schema
 from torchmtl.estimator import Estimator, refuse_tracing
 from torchmtl.gp.predictive import Predictive
@@ -19,15 +18,24 @@ from torchmtl.kernels.covariance import Points
 from torchmtl.kernels.inputs import Inputs, dense_part
 from torchmtl.kernels.relations import Relation
 from torchmtl.multitask.assessment import regressor_report
+from torchmtl.multitask.evaluation import regressor_evaluation
 from torchmtl.multitask.fitted import Fitted, Recipe
+from torchmtl.multitask.query import Labelled, Query
+from torchmtl.multitask.updating import updated
 from torchmtl.progress import stage
+from torchmtl.questions.asked import Asked
+from torchmtl.questions.design import most_telling
+from torchmtl.questions.draws import draws, totals
+from torchmtl.questions.explanation import as_series
 from torchmtl.report import BoundsTable, Report, StabilityTable
 from torchmtl.risk.intervals import check_coverage, check_levels
 from torchmtl.solvers.choose import check_solver
 from torchmtl.training.loggers import as_logger
 from torchmtl.validation.distribution import interval
+from torchmtl.validation.drift import Drift
 
 if TYPE_CHECKING:
+    import pandas as pd
     from gpytorch.kernels import Kernel
     from lightning.fabric import Fabric
     from lightning.pytorch.loggers import Logger
@@ -98,7 +106,8 @@ class MultiTaskRegressor(Estimator[Fitted]):
             X: A tensor, array, sparse matrix, or pandas or polars frame. Missing values are allowed. With a frame, the
                 labels, tasks, groups and weights may name columns, which are then not features.
             y: Shape (n,); or, without `task`, shape (n, T) with a column per task.
-            task: A string or integer label per row. Without it, a y of shape (n,) is a single task.
+            task: A string or integer label per row. Without it, a y of shape (n,) is a single task. A list of columns
+                makes their combination the task, and gives each an effect of its own.
             time: The name or position of the feature that is the rows' time. By default it is a date, or a number that
                 plainly is a time; see `time_`. False takes none.
             groups: For rows that come in batches or clusters, a value per row. What a group's rows have in common is
@@ -112,6 +121,18 @@ class MultiTaskRegressor(Estimator[Fitted]):
         fitted = Fitted.learn(recipe_of(self), X, y, task, time=time, **options)
         if logger is not None:
             logger.finalize("success")
+        return self._store(fitted.state, fitted)
+
+    @torch.inference_mode(False)
+    @torch.no_grad()
+    @stage("updating")
+    def update(self, X: Any, y: Any, task: Any = None, *, groups: Any = None, sample_weight: Any = None) -> Self:
+        """Add labelled rows, of known tasks or new ones, with no tuning. The arguments are as in `fit`.
+
+        It warns when a fresh fit becomes due; see `refit_due_`. If it fails, the model is as it was.
+        """
+        fitted = updated(self._fitted, Labelled.of(self._fitted, X, y, task, groups, sample_weight))
+        Drift(*fitted.state["drift"]).warn_after(Drift(*self._fitted_state["drift"]))
         return self._store(fitted.state, fitted)
 
     @stage("predicting")
@@ -146,6 +167,54 @@ class MultiTaskRegressor(Estimator[Fitted]):
         levels, (predictive, shape) = check_levels(levels), self._predictive(X, task)
         return predictive.quantiles(levels).reshape(*shape, -1)
 
+    @stage("drawing")
+    def sample(
+        self,
+        X: Any,
+        task: Any = None,
+        count: int = 1000,
+        generator: torch.Generator | None = None,
+        *,
+        groups: Any = None,
+    ) -> Tensor:
+        """Joint draws of new labels, for totals, differences and risks. The shape is `count`, then that of `predict`.
+
+        `groups` says which rows share a new group; by default the column that `fit` was told, and else none do.
+        """
+        return draws(self.asked(X, task, groups), count, generator)
+
+    @stage("totals")
+    def predict_totals(
+        self, X: Any, task: Any = None, by: Any = None, coverage: float = 0.9, levels: Any = (), groups: Any = None
+    ) -> pd.DataFrame:
+        """The sum of new labels for each value of `by`: its rows, prediction, interval and any quantiles.
+
+        `by` is a value per row, or one or more columns. Without it there is one total. The answer is always the same.
+        """
+        return totals(self.asked(X, task, groups), X, by, coverage, levels)
+
+    @torch.no_grad()
+    @stage("explaining")
+    def explain(self, X: Any, task: Any = None) -> pd.DataFrame:
+        """Each prediction as a sum, in y's units: "baseline", "task", then a column for each feature.
+
+        The baseline is for a typical row, of median numbers and commonest categories, averaged over the tasks. "task"
+        is what the row's task adds to it, and a feature's column is what its value adds in that task.
+        """
+        return self._query(X, task).explained(self._fitted, X)
+
+    @stage("suggesting")
+    def suggest(self, X_pool: Any, task: Any = None, count: int = 1) -> Tensor:
+        """The positions of the `count` rows whose labels, together, would most reduce the error over the whole pool."""
+        return most_telling(self.asked(X_pool, task), count)
+
+    @torch.no_grad()
+    @stage("evaluating")
+    def evaluate(self, X: Any, y: Any, task: Any = None, *, groups: Any = None, sample_weight: Any = None) -> Report:
+        """`report`, with errors measured on rows that the model has not seen. The arguments are as in `fit`."""
+        given = Labelled.of(self._fitted, X, y, task, groups, sample_weight, self.unknown_task)
+        return regressor_evaluation(self._fitted, given)
+
     @stage("report")
     def report(self, groups: Any = None, *, feature: str | int | None = None) -> Report:
         """Each task's error to expect, with and without sharing, a verdict, and each use's error. It costs some fits.
@@ -172,6 +241,22 @@ class MultiTaskRegressor(Estimator[Fitted]):
     def tasks_(self) -> list[str | int]:
         """The task labels, in the order of every per-task result."""
         return list(self._fitted.labels.names)
+
+    @property
+    def task_columns_(self) -> list[str]:
+        """The columns of a frame that gave the tasks, if `fit` was told any."""
+        several, one = self._fitted.task_columns, self._fitted_state["task_column"]
+        return list(several.names) if several else [] if one is None else [one]
+
+    @property
+    def feature_importances_(self) -> pd.Series:
+        """By name, each feature's share in how much the columns of `explain` vary over the training rows."""
+        return as_series(self._fitted.importances)
+
+    @property
+    def refit_due_(self) -> str | None:
+        """Why a fresh `fit` on all the rows would now be better than the updates so far; None if it would not."""
+        return Drift(*self._fitted_state["drift"]).reason
 
     @property
     def solver_(self) -> str:
@@ -228,7 +313,7 @@ class MultiTaskRegressor(Estimator[Fitted]):
 
     def transform(self, X: Any, task: Any = None) -> Tensor:
         """The encoded and scaled features, then the task's position in `tasks_`: a row for each entry of `predict`."""
-        raw, ids, _ = self._query(X, task)
+        raw, ids, *_ = self._query(X, task)
         encoding = self._fitted.encoding
         return torch.column_stack([_require_dense(encoding(raw))[:, : encoding.layout.linear], ids])
 
@@ -256,7 +341,7 @@ class MultiTaskRegressor(Estimator[Fitted]):
 
     def noise_at(self, X: Any, task: Any = None) -> Tensor:
         """The noise variance of `warp_labels` at each row, for the median weight."""
-        raw, ids, shape = self._query(X, task)
+        raw, ids, shape, _ = self._query(X, task)
         return self._noise(Points(self._fitted.encoding(raw), ids)).reshape(shape)
 
     @property
@@ -289,19 +374,16 @@ class MultiTaskRegressor(Estimator[Fitted]):
         )
 
     def _predictive(self, X: Any, task: Any) -> tuple[Predictive, tuple[int, ...]]:
-        raw, ids, shape = self._query(X, task)
+        raw, ids, shape, _ = self._query(X, task)
         return self._fitted.predictive(raw, ids), shape
 
-    def _query(self, X: Any, task: Any) -> tuple[Inputs, Tensor, tuple[int, ...]]:
-        """The rows and the task ids that a prediction asks about, and the shape of its answer."""
-        fitted = self._fitted
+    def _query(self, X: Any, task: Any) -> Query:
         refuse_tracing()
-        task = task_labels(X, task, fitted.state["task_column"], fitted.labels.names)
-        raw, tasks = fitted.read(X), len(fitted.labels)
-        if task is not None:
-            return raw, fitted.labels.encode(task, len(raw), unknown=self.unknown_task).to(self.device), (len(raw),)
-        row, ids = every_task(len(raw), tasks, self.device)
-        return raw[row], ids, (len(raw), tasks) if tasks > 1 or fitted.state["wide"] else (len(raw),)
+        return Query.of(self._fitted, X, task, self.unknown_task)
+
+    def asked(self, X: Any, task: Any = None, groups: Any = None) -> Asked:
+        """Those rows, for other parts of torchmtl to ask about together."""
+        return self._query(X, task).asked(self._fitted, X, groups)
 
     def _build(self, state: dict[str, Any]) -> Fitted:
         return Fitted.restore(recipe_of(self), state)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from functools import reduce
 from typing import NamedTuple
 
 import torch
@@ -84,11 +85,15 @@ def _gaps(schema: Schema) -> Iterator[Gap]:
     if not schema.fields:
         yield from (Gap(range(at, at + 1), torch.nan) for at in range(len(schema.names)))
     dense = sparse = 0
-    for column in schema.fields:
-        levels = column["reading"]["levels"]
-        if width := len(column["outputs"]):
+    for reading, (width, sparse_width) in zip(schema.record.values(), schema.widths, strict=True):
+        if width:
             columns = range(dense, dense := dense + width)
-            yield from (Gap(columns, blank) for blank in (torch.nan, 0)[: 1 + (levels is not None)])
+            yield from (Gap(columns, blank) for blank in (torch.nan, 0)[: 1 + (reading.levels is not None)])
         else:
-            width = len(column["bag"]["idf"] if "bag" in column else levels)
-            yield Gap(range(sparse, sparse := sparse + width), 0, sparse=True)
+            yield Gap(range(sparse, sparse := sparse + sparse_width), 0, sparse=True)
+
+
+def unseen_levels(schema: Schema, x: Inputs) -> Tensor:
+    """Whether each row has a level of a category, or a text, of which the fit has seen nothing."""
+    marks = (gap.marks(x) for gap in _gaps(schema) if gap.blank == 0)
+    return reduce(torch.logical_or, marks, dense_part(x).new_zeros(len(x), dtype=torch.bool))

@@ -74,6 +74,9 @@ class BlocksPosterior(Posterior):
     def variance(self, points: Points) -> Tensor:
         return self._route(points, DensePosterior.variance)
 
+    def joint(self, points: Points, who: Tensor) -> Tensor:
+        return DensePosterior(self.problem).joint(points, who)
+
     def leave_one_out(self) -> LeaveOneOut:
         return LeaveOneOut(*map(torch.cat, zip(*(part.leave_one_out() for part in self._each()), strict=True)))
 

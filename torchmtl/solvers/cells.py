@@ -106,21 +106,32 @@ class CellsPosterior(Posterior):
         of_trend = self.trend.variance(points)
         if (fits := self.spreading) is None:
             return of_trend
-        return self._joint(fits, points, of_trend, fits.variance(points, self._state.get("fading")))
+        local = fits.variance(points, self._state.get("fading"))
+        return local + of_trend * self._unsettled(fits, points, local)[1]
 
-    def _joint(self, fits: LocalFits, points: Points, of_trend: Tensor, local: Tensor) -> Tensor:
-        """Both variances together. The cells mend the trend's error as far as they settle their own function."""
+    def joint(self, points: Points, who: Tensor) -> Tensor:
+        """The cells' errors are as correlated as their prior where they settle nothing, and ever less elsewhere."""
+        gram = self.trend.equations.joint(points, who)
+        gram = gram + torch.diag(self.trend.variance(points) - gram.diagonal())
+        if (fits := self.spreading) is None:
+            return gram
+        local = fits.variance(points, self._state.get("fading"))
+        share, kept = self._unsettled(fits, points, local)
+        fine = fits.problem.covariance.among(points, who) * share * share[:, None]
+        return gram * (kept * kept[:, None]).sqrt() + fine + torch.diag(local - fine.diagonal())
+
+    def _unsettled(self, fits: LocalFits, points: Points, local: Tensor) -> tuple[Tensor, Tensor]:
+        """The shares left of the cells' prior variance, and of the trend's: they mend its error as they go."""
         share = local / fits.problem.covariance.diagonal(points).clamp_min(torch.finfo(local.dtype).tiny)
-        return local + of_trend * (
-            share if self.noise_factor is None else share.maximum(self.noise_factor[points.task])
-        )
+        return share, share if self.noise_factor is None else share.maximum(self.noise_factor[points.task])
 
     def leave_one_out(self) -> LeaveOneOut:
         """Within each row's own cell, grown by what the row's label did to the trend at that row."""
         (residual, growth, variance, _), noise = self.left, self.problem.noise
         if fits := self.spreading:
-            residual, local = self._state["alpha"] * self._state["left_out"], fits.problem
-            variance = self._joint(fits, local.points, variance, (self._state["left_out"] - local.noise).clamp_min(0))
+            residual = self._state["alpha"] * self._state["left_out"]
+            local = (self._state["left_out"] - fits.problem.noise).clamp_min(0)
+            variance = local + variance * self._unsettled(fits, fits.problem.points, local)[1]
         return LeaveOneOut(residual * growth, variance + noise)
 
     def residuals(self) -> Tensor:

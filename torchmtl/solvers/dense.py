@@ -59,6 +59,11 @@ class DensePosterior(Posterior):
             result[rows] = covariance.diagonal(part) - half.square().sum(0)
         return result.clamp_min(0)
 
+    def joint(self, points: Points, who: Tensor) -> Tensor:
+        covariance = self.problem.covariance
+        half = torch.linalg.solve_triangular(self.factor, covariance.cross(self.problem.points, points), upper=False)
+        return covariance.among(points, who).addmm(half.T, half, alpha=-1)
+
     def leave_one_out(self) -> LeaveOneOut:
         variance = 1 / inverse_diagonal(self.factor)
         return LeaveOneOut(self.alpha * variance, variance)

@@ -16,6 +16,7 @@ from torch import Tensor
 from torchmtl.kernels.covariance import Covariance, Points, TaskMatrix, Term
 from torchmtl.kernels.inputs import Inputs
 from torchmtl.solvers import memory
+from torchmtl.solvers.dense import DensePosterior
 from torchmtl.solvers.grid import Grid
 from torchmtl.solvers.linalg import cholesky, cholesky_solve, inverse_diagonal
 from torchmtl.solvers.memory import Cost
@@ -144,6 +145,9 @@ class KroneckerPosterior(Posterior):
             return systems.quadratic(kernel.gram(self.grid.inputs.x, x)) @ loading
 
         return (covariance.diagonal(points) - self.grid.per_input(points, explained, len(every))).clamp_min(0)
+
+    def joint(self, points: Points, who: Tensor) -> Tensor:
+        return DensePosterior(self.problem).joint(points, who)
 
     def leave_one_out(self) -> LeaveOneOut:
         rotation, systems = self._rotated

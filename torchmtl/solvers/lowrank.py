@@ -176,6 +176,21 @@ class LowRank:
             found[some] = torch.stack([(shared @ root).square().sum(1), missed.clamp_min(0)], 1)
         return Spread(*found.T)
 
+    def joint(self, points: Points, who: Tensor) -> Tensor:
+        """The covariance matrix whose diagonal is the sum of the `spread`."""
+        assert self.factor is not None
+        rows, slot = route(self._runs, points.task, self.basis.covariance.num_tasks)
+        shared, anchors = self.basis.shared(points), max(run.anchors.shape[1] for run in self._runs)
+        left, own = shared.clone(), shared.new_zeros(len(points), 2, anchors)
+        for at in (at for at, some in enumerate(rows[:-1]) if len(some)):
+            blocks = self._held(at)[0]
+            for part in self._features(at, blocks.whitening, points, rows[at], slot):
+                left[part.pieces.rows], half = _errors(blocks, part)
+                own[part.pieces.rows, :, : half.shape[1]] = torch.stack([part.pieces.by_row(part.own.mT), half], 1)
+        left, (before, after) = left @ inverted_factor(self.factor).T, own.unbind(1)
+        within_tasks = (after @ after.T - before @ before.T) * (points.task[:, None] == points.task)
+        return self.basis.covariance.among(points, who) - shared @ shared.T + left @ left.T + within_tasks
+
     def _features(self, at: int, whitening: Tensor, points: Points, rows: Tensor, slot: Tensor) -> Iterable[_Features]:
         for some in self.basis.chunks(rows):
             pieces, here = Pieces.of(some, slot), points[some]
@@ -238,10 +253,14 @@ class LowRank:
         return inverted_factor(cholesky(gram.clone)[0])
 
 
-def _spread(blocks: _Blocks, part: _Features, root: Tensor) -> Tensor:
-    """Its two parts as columns. `root` is the inverse of the transposed m × m factor."""
+def _errors(blocks: _Blocks, part: _Features) -> tuple[Tensor, Tensor]:
+    """For each row, its error's weights on those of the shared features, and on independent ones of its task."""
     pieces = part.pieces
     half = inverted_factor(blocks.factor)[pieces.slot] @ part.own
-    left = pieces.by_row(part.shared.baddbmm(half.mT, blocks.coupling[pieces.slot], alpha=-1))
-    within = pieces.by_row(half.square().sum(1)) + (left @ root).square().sum(1)
-    return torch.stack([within, pieces.by_row(part.missed)], 1)
+    return pieces.by_row(part.shared.baddbmm(half.mT, blocks.coupling[pieces.slot], alpha=-1)), pieces.by_row(half.mT)
+
+
+def _spread(blocks: _Blocks, part: _Features, root: Tensor) -> Tensor:
+    """Its two parts as columns. `root` is the inverse of the transposed m × m factor."""
+    left, half = _errors(blocks, part)
+    return torch.stack([half.square().sum(1) + (left @ root).square().sum(1), part.pieces.by_row(part.missed)], 1)

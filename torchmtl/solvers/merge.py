@@ -75,6 +75,9 @@ class MergedPosterior(Posterior):
     def variance(self, points: Points) -> Tensor:
         return self.inner.variance(points)
 
+    def joint(self, points: Points, who: Tensor) -> Tensor:
+        return self.inner.joint(points, who)
+
     def leave_one_out(self) -> LeaveOneOut:
         """Leaves out one original row: the fit without its group is updated by the rest of the group."""
         group, merged, noise = self.groups.of_row, self.inner.problem, self.problem.noise

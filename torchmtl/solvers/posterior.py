@@ -66,6 +66,10 @@ class Posterior(ABC):
         """The variance of the function, without noise."""
 
     @abstractmethod
+    def joint(self, points: Points, who: Tensor) -> Tensor:
+        """The function's covariance matrix, whose diagonal is `variance`. For `who`, see `Covariance.among`."""
+
+    @abstractmethod
     def leave_one_out(self) -> LeaveOneOut:
         """Held-out residuals of the problem's rows, in their order."""
 

@@ -168,16 +168,26 @@ class PrimalPosterior(Posterior):
         """The mean at the problem's rows."""
         return self.mean(self.problem.points)
 
-    def variance(self, points: Points) -> Tensor:
+    def _errors(self, points: Points) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
+        """Positions of the points, and features of the error there: some that all tasks share, and each task's own."""
         own_factor, coupling, factor, _ = self._elimination
         root = inverted_factor(factor)
-        result = self.shared.new_empty(len(points))
         for index, runs in self._blocks(points):
             s, b = self.features(points[index])
             halves = [torch.linalg.solve_triangular(own_factor[t], b[rows].T, upper=False).T for t, rows in runs]
             s = s - torch.cat([half @ coupling[t, :, :-1] for half, (t, _) in zip(halves, runs, strict=True)])
-            result[index] = torch.cat(halves).square().sum(1) + (s @ root.T).square().sum(1)
+            yield index, s @ root.T, torch.cat(halves)
+
+    def variance(self, points: Points) -> Tensor:
+        result = self.shared.new_empty(len(points))
+        for index, shared, own in self._errors(points):
+            result[index] = shared.square().sum(1) + own.square().sum(1)
         return result
+
+    def joint(self, points: Points, who: Tensor) -> Tensor:
+        index, shared, own = map(torch.cat, zip(*self._errors(points), strict=True))
+        shared, own = shared[index.argsort()], own[index.argsort()]
+        return shared @ shared.T + own @ own.T * ((who[:, None] == who) & (points.task[:, None] == points.task))
 
     def leave_one_out(self) -> LeaveOneOut:
         noise = self.problem.noise

@@ -24,7 +24,7 @@ from torchmtl.transfer.target import Target
 from torchmtl.transfer.view import View
 from torchmtl.transfer.warped import Setting, Warped
 from torchmtl.validation.departure import unlike_others
-from torchmtl.validation.distribution import Between, Distribution
+from torchmtl.validation.distribution import Between, Distribution, Joint
 
 _UNIT_CHARGE = 2.0  # nats: the log of the range of log units that a target might have
 NEGLIGIBLE = 1e-3  # a newcomer's model with a smaller share is left out
@@ -40,14 +40,18 @@ class Adapted:
     share: float
 
     @classmethod
-    def fit(cls, warped: Warped, groups: Tensor | None = None) -> Adapted:
-        setting, rows = warped.setting, warped.rows
-        target, joint = Target.fit(warped.evidence, setting.time, groups), setting.sources.joint
-        judged = None if joint is None or setting.alone else Newcomer.fit(joint, rows[warped.judging])
-        if joint is None or judged is None:
+    def fit(cls, warped: Warped, groups: Tensor | None = None, earlier: Adapted | None = None) -> Adapted:
+        """With an `earlier` one that has tuned models, nothing is tuned."""
+        setting, rows, joint = warped.setting, warped.rows, warped.setting.sources.joint
+        target = Target.fit(warped.evidence, setting.time, groups, earlier.target if earlier else None)
+        if joint is None or setting.alone:
             return cls(warped, target, None, 0.0)
-        share = float(_log_weights(warped, judged).softmax(0)[1])
-        newcomer = None if share < NEGLIGIBLE else judged if len(rows) <= MOST_LABELS else Newcomer.fit(joint, rows)
+        tuned = (earlier.newcomer or joint).solution.tuned if earlier else None
+        if (judged := Newcomer.fit(joint, rows[warped.judging], tuned)) is None:
+            return cls(warped, target, None, 0.0)
+        if (share := float(_log_weights(warped, judged).softmax(0)[1])) < NEGLIGIBLE:
+            return cls(warped, target, None, 0.0)
+        newcomer = judged if len(rows) <= MOST_LABELS else Newcomer.fit(joint, rows, tuned)
         return cls(warped, target, newcomer, 0.0 if newcomer is None else share)
 
     @property
@@ -58,9 +62,21 @@ class Adapted:
         return float(_log_weights(self.warped, self.newcomer).logsumexp(0))
 
     def distribution(self, view: View) -> Distribution:
-        bent, target = self.warped.bent(view), self.target
-        own = self._predictive(target.mean(bent), lambda: target.variance(bent) + self._unforeseen(view))
+        own = self._own(view)
         return own if self.newcomer is None else Between(own, self.newcomer.predictive(view.x), self.share)
+
+    def joint(self, view: View, groups: Tensor) -> Joint:
+        """The same for the rows together. What later times bring is taken to be one error, of a size for each row."""
+        later = self._later(view).clamp_min(torch.finfo(view.doubt.dtype).tiny).sqrt()
+        covariance = self.target.covariance(self.warped.bent(view), groups) + later * later[:, None]
+        own = self._own(view).joint(covariance, points(view.x).task)
+        return own if self.newcomer is None else own.blended(self.newcomer.together(view.x, groups), self.share)
+
+    def _own(self, view: View) -> Predictive:
+        bent, target = self.warped.bent(view), self.target
+        return self._predictive(
+            target.mean(bent), lambda: target.variance(bent) + self._unknown(view) + self._later(view)
+        )
 
     def left_out(self) -> Distribution:
         """Each of a few labels, from the others."""
@@ -72,14 +88,20 @@ class Adapted:
         task, noise = torch.zeros_like(centre, dtype=torch.long), self.target.noise.expand_as(centre)
         return Predictive(self.warped.warp, task, centre, noise, variance, lambda: self.target.calibration)
 
-    def _unforeseen(self, view: View) -> Tensor:
-        """The variance that the labelled rows cannot show: from unknown features, and from later times."""
+    @property
+    def ours(self) -> OurSources | None:
+        """The sources, if they can be asked about encoded rows."""
         sources = self.warped.setting.sources
-        if not isinstance(sources, OurSources) or not sources.share_schema:
-            return self._guessed(view)
-        variance, model = self._unknowns.variance(view.x), sources.models[0]
-        if model.encoding.time is None:
-            return variance
+        return sources if isinstance(sources, OurSources) and sources.share_schema else None
+
+    def _unknown(self, view: View) -> Tensor:
+        """The variance that comes of unknown features."""
+        return self._unknowns.variance(view.x) if self.ours else self._guessed(view)
+
+    def _later(self, view: View) -> Tensor:
+        """The variance that the labelled rows cannot show, from later times."""
+        if self.ours is None or (model := self.ours.models[0]).encoding.time is None:
+            return view.predictions.new_zeros(len(view))
         slopes = self.target.average.source_slopes(self.target.evidence)
         solution = model.solution
         task = int(model.rows.task.unique()[slopes.abs().argmax()])
@@ -90,7 +112,7 @@ class Adapted:
             solution.posterior.problem.y[solution.rows.task == task].var(correction=0)
             + solution.tuned.model.noise[task]
         )
-        return variance + (new - known.mean()).clamp_min(0) * slopes.sum().square() / spread
+        return (new - known.mean()).clamp_min(0) * slopes.sum().square() / spread
 
     def _guessed(self, view: View) -> Tensor:
         """For a source that cannot be asked without a feature: what that explains of the labels, in a straight line."""
@@ -101,8 +123,8 @@ class Adapted:
 
     @cached_property
     def _unknowns(self) -> Unknowns:
-        sources = self.warped.setting.sources
-        assert isinstance(sources, OurSources)
+        sources = self.ours
+        assert sources is not None
         rows = points(stack(self.warped.view.x, sources.reference))
         return Unknowns(
             sources.schema, rows.x, rows.task, lambda x, _: self.target.mean(self.warped.bent(sources.view_encoded(x)))
@@ -112,6 +134,14 @@ class Adapted:
         """Of the variation of the fit over the labelled rows, the share that follows each source."""
         shares = self.target.source_shares()
         return shares if self.newcomer is None else shares.lerp(self.newcomer.borrowed() / len(shares), self.share)
+
+    def variation(self) -> Tensor:
+        """The shares of the latent labels' variance that follow the sources, that are the target's own, and noise."""
+        evidence, borrowed = self.target.evidence, self.source_shares().sum().clamp(0, 1)
+        fit = evidence.rows.labelled(self.target.mean(evidence.view)).deviation().square()
+        parts = torch.stack([borrowed, 1 - borrowed]).square()
+        shares = torch.cat([fit * parts / parts.sum(), self.target.noise[None]])
+        return shares / shares.sum()
 
     def state(self, *, calibrated: bool = False) -> dict[str, Any]:
         warped = self.warped

@@ -11,12 +11,16 @@ import torch
 from torch import Tensor
 
 from torchmtl.kernels.inputs import dense_part
-from torchmtl.multitask.assessment import data_notes
-from torchmtl.report import Report, Residuals, UseRisk
+from torchmtl.multitask.assessment import data_notes, state_notes
+from torchmtl.multitask.evaluation import unlabelled_note
+from torchmtl.questions.evaluation import measured_report
+from torchmtl.report import Report, Residuals, UseRisk, Variation
 from torchmtl.risk.verdict import FEWEST_TO_COMPARE, NEGLIGIBLE
 from torchmtl.transfer.adapted import Adapted
 from torchmtl.transfer.curves import target_tracer
+from torchmtl.transfer.explaining import importances
 from torchmtl.transfer.fitted import FittedTransfer
+from torchmtl.transfer.labelled import Labelled
 from torchmtl.transfer.target import FOLDS
 from torchmtl.transfer.warped import Warped
 from torchmtl.validation.distribution import Distribution
@@ -40,12 +44,13 @@ def transfer_report(fitted: FittedTransfer, groups: Any, feature: str | int | No
     alone_warped = (
         alone.warped if alone else Warped.best(fitted.setting._replace(alone=True), adapted.warped.view, rows)
     )
-    outcomes = [_outcome(adapted, split, alone=False) for split in splits]
-    residual = _outcome(alone or adapted, split, alone=True).residual
+    judged = len(rows) > 1 and not state["trained"]
+    outcomes = [_outcome(adapted, split, alone=False) if judged else Outcome.untried(rows) for split in splits]
+    residual = (_outcome(alone or adapted, split, alone=True) if judged else outcomes[0]).residual
     place = (sound.cumsum(0) - 1)[state["place"][sound[state["place"]]]]  # of each sound row given to `fit`
     trained = rows.y - adapted.distribution(adapted.warped.view).mean()
     residuals = Residuals(rows.y, trained, outcomes[0].residual, residual, rows.weight / place.bincount(), split.ids)
-    notes = data_notes(fitted.sources.schema, fitted.time_name, adapted.warped.warp)
+    notes = data_notes(fitted.sources.schema, fitted.time_name, adapted.warped.warp) + state_notes(state)
     notes += [f"Target rows left out for having no label: {state['missing']:,}."] * bool(state["missing"])
     if gross := len(fitted.outliers):
         notes.append(f"Target labels set aside as gross errors, in the fit and in the errors above: {gross:,}.")
@@ -59,9 +64,22 @@ def transfer_report(fitted: FittedTransfer, groups: Any, feature: str | int | No
         source_weights=fitted.source_weights(),
         curves=tracer and tracer.curves(feature),
         forecasts=tracer and tracer.forecasts(),
+        importances=importances(fitted),
+        variation=Variation(*adapted.variation().tolist()),
         notes=notes,
     )
     return _judged(report, adapted.log_evidence - alone_warped.log_evidence, few=alone is not None)
+
+
+def transfer_evaluation(fitted: FittedTransfer, given: Labelled, name: str) -> Report:
+    """See `TransferRegressor.evaluate`."""
+    adapted, known = fitted.adapted, fitted.adapted.warped.rows
+    view, rows, groups = given.read(fitted.sources, known.y.device)
+    alone = _refit(adapted, torch.ones_like(known.y, dtype=torch.bool), alone=True).distribution(view).mean()
+    trained = known.labelled(known.y - adapted.distribution(adapted.warped.view).mean())
+    notes = unlabelled_note(given.seen.missing) + state_notes(fitted.state | {"trained": False})
+    parts = {"source_weights": fitted.source_weights(), "notes": notes}
+    return measured_report(rows, adapted.distribution(view), alone, trained, [name], groups, **parts)
 
 
 def _judged(report: Report, log_odds: float, *, few: bool) -> Report:
@@ -103,8 +121,6 @@ def _description(adapted: Adapted, split: Split) -> str:
 
 def _outcome(adapted: Adapted, split: Split, *, alone: bool) -> Outcome:
     rows = adapted.warped.rows
-    if len(rows) == 1:
-        return Outcome(rows.y * torch.nan, rows.y * torch.nan)
     if _is_closed(adapted, split):
         return Outcome.of(rows, replace(split, fold=0 * split.fold), lambda *_: adapted.left_out())
     return Outcome.of(rows, split, partial(_predicted, adapted, alone=alone), intervals=not alone)

@@ -15,6 +15,7 @@ from torchmtl.transfer.evidence import Evidence
 from torchmtl.transfer.view import View
 
 NEGLIGIBLE = 1e-6  # a set of sources with less weight than this is left out of predictions
+BLOCK_ENTRIES = 2**16  # pairs of rows, each of which takes a number per component
 
 
 class Mean(NamedTuple):
@@ -91,10 +92,18 @@ class Spread:
 
     def variance(self, rows: View) -> Tensor:
         """Of a new label, noise included."""
-        cross = _mean_kernel(self.average, self.evidence.components(self.evidence.view, rows))
-        explained = torch.linalg.solve_triangular(self.factor, cross, upper=False).square().sum(0)
         prior = _mean_kernel(self.average, self.evidence.components(rows, None))
-        return (prior - explained).clamp_min(0) + self.average.covariances[:, -1].sum()
+        return (prior - self._half(rows).square().sum(0)).clamp_min(0) + self.average.covariances[:, -1].sum()
+
+    def covariance(self, rows: View) -> Tensor:
+        """Of the function."""
+        half, step = self._half(rows), BLOCK_ENTRIES // len(rows) + 1
+        parts = (self.evidence.components(rows[at : at + step], rows) for at in range(0, len(rows), step))
+        return torch.cat([_mean_kernel(self.average, part) for part in parts]) - half.T @ half
+
+    def _half(self, rows: View) -> Tensor:
+        cross = _mean_kernel(self.average, self.evidence.components(self.evidence.view, rows))
+        return torch.linalg.solve_triangular(self.factor, cross, upper=False)
 
     def held_out_variance(self) -> Tensor:
         return 1 / inverse_diagonal(self.factor)

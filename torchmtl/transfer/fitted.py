@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import torch
@@ -26,28 +27,40 @@ class FittedTransfer(NamedTuple):
 
     @classmethod
     def learn(
-        cls, setting: Setting, view: View, rows: Rows, groups: Tensor | None, keep_outliers: bool
+        cls,
+        setting: Setting,
+        view: View,
+        rows: Rows,
+        groups: Tensor | None,
+        keep_outliers: bool,
+        earlier: Adapted | None = None,
     ) -> FittedTransfer:
-        """From the rows as given. The caller adds what it knows of them to `state`."""
+        """From the rows as given. The caller adds what it knows of them to `state`, and completes its "weighing".
+
+        An `earlier` model that has tuned parts lends them, its warp and its scales.
+        """
         rows, place = rows.distinct()
         first = place.new_empty(len(rows)).scatter_(0, place, torch.arange(len(place), device=place.device))
-        view, rows = view[first], rows.reweighted(1 / rows.weight.median())
+        factor = 1.0 if earlier else 1 / float(rows.weight.median())
+        view, rows = view[first], rows.reweighted(torch.full_like(rows.y, factor))
 
         def fit(kept: Tensor) -> Warped:
-            return Warped.best(setting, view[kept.nonzero()[:, 0]], rows.trusted(kept))
+            seen, sound = view[kept.nonzero()[:, 0]], rows.trusted(kept)
+            return replace(earlier.warped, view=seen, rows=sound) if earlier else Warped.best(setting, seen, sound)
 
         def judge(warped: Warped, kept: Tensor) -> Verdict:
             scores = warped.scores(view, rows, kept)
             return Verdict.of(rows, scores, scores)
 
         warped, sound = without_gross_errors(rows, fit, None if keep_outliers else judge)
-        adapted = Adapted.fit(warped, None if groups is None else groups[first][sound])
+        adapted = Adapted.fit(warped, None if groups is None else groups[first][sound], earlier)
         state = {
             "sources": setting.sources.state,
             "reference": inputs_state(setting.reference),
             "time": setting.time,
             "target": adapted.state(),
             "place": place,
+            "weighing": [factor],
             "trust": sound.to(rows.y),
         }
         return cls(setting, adapted, state)

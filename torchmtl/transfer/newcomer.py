@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from torchmtl.gp.model import Tuned
 from torchmtl.gp.predictive import Predictive
 from torchmtl.gp.solution import Solution
 from torchmtl.kernels.inputs import Inputs, dense_part
@@ -15,6 +16,7 @@ from torchmtl.multitask.fitted import Fitted
 from torchmtl.rows import Rows
 from torchmtl.solvers.choose import solution_state, solve
 from torchmtl.transfer.domains import points, thinned
+from torchmtl.validation.distribution import Joint
 
 RETUNE_ROWS = 500  # of the sources: with more, a new target would not be quick
 SOURCE_ROWS = 3000  # of a large model's; a saved target depends on it
@@ -30,18 +32,18 @@ class Newcomer:
     solution: Solution
 
     @classmethod
-    def fit(cls, joint: Fitted, rows: Rows) -> Newcomer | None:
+    def fit(cls, joint: Fitted, rows: Rows, earlier: Tuned | None = None) -> Newcomer | None:
         """From rows as the schema encodes them. None if the model has nothing to say, or its warp does not take them.
 
         Where a source has labels for the target's own occasions, such as the same days, much of what it took for
-        noise may be shared. Only a model that is tuned on the target too can tell.
+        noise may be shared. Only a model that is tuned on the target too can tell. An `earlier` tuning replaces that.
         """
-        target, tuned, sources = _as_task(joint, rows), joint.solution.tuned, _source_rows(joint)
-        if len(sources) <= RETUNE_ROWS and len(target) > 1 and _paired(sources, target):
+        target, tuned, sources = _as_task(joint, rows), earlier or joint.solution.tuned, _source_rows(joint)
+        if earlier is None and len(sources) <= RETUNE_ROWS and len(target) > 1 and _paired(sources, target):
             tuner = joint.tuner() if target.y.min() >= 0 else replace(joint.tuner(), warp=False)
             tuned = tuner.tune(sources + target)
-        elif (sources.task == sources.task[0]).all():  # one source cannot show how tasks differ
-            return None
+        elif tuned is joint.solution.tuned and (sources.task == sources.task[0]).all():
+            return None  # one source cannot show how tasks differ
         latent = tuned.warp(target.y, target.task) + tuned.warp.log_slope(target.y, target.task)
         if not latent.isfinite().all() or (tuned.warp.power is not None and target.y.min() < 0):
             return None
@@ -57,6 +59,10 @@ class Newcomer:
 
     def predictive(self, raw: Inputs) -> Predictive:
         return self.joint.predictive(raw, points(raw, len(self.joint.labels)).task, self.solution)
+
+    def together(self, raw: Inputs, groups: Tensor) -> Joint:
+        task = points(raw, len(self.joint.labels)).task
+        return self.joint.joint(raw, task, task, groups, self.solution)
 
     def left_out(self) -> Predictive:
         """Each of the target's labels, from all other rows."""

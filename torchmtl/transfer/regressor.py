@@ -2,45 +2,45 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 import torch
 from torch import Tensor
 
-from torchmtl.data.arguments import column_name, resolve
+from torchmtl.data.arguments import column_name, column_values, resolve
+from torchmtl.data.arrays import is_trained
 from torchmtl.data.features.time import find_time
-from torchmtl.data.rows import Observed, count_rows, take
+from torchmtl.data.rows import count_rows, take
 from torchmtl.data.schema import Schema
 from torchmtl.estimator import Estimator, NotFittedError, refuse_tracing
-from torchmtl.gp.warp import WarpChoice, check_labels, check_warp
+from torchmtl.gp.warp import WarpChoice, check_warp
 from torchmtl.kernels.inputs import dense_part, stack
 from torchmtl.multitask.fitted import Recipe
 from torchmtl.multitask.regressor import MultiTaskRegressor, recipe_of
 from torchmtl.progress import stage
+from torchmtl.questions.asked import Asked, new_groups
+from torchmtl.questions.design import most_telling
+from torchmtl.questions.draws import draws, totals
+from torchmtl.questions.explanation import as_series
 from torchmtl.risk.intervals import check_coverage, check_levels
-from torchmtl.rows import Rows
 from torchmtl.solvers.choose import check_solver
 from torchmtl.training.loggers import as_logger
-from torchmtl.transfer.assessment import transfer_report
-from torchmtl.transfer.domains import blaming, points, source_arguments, target_rows, thinned
+from torchmtl.transfer.assessment import transfer_evaluation, transfer_report
+from torchmtl.transfer.domains import blaming, points, source_arguments, thinned
+from torchmtl.transfer.explaining import explained, importances
 from torchmtl.transfer.fitted import FittedTransfer
+from torchmtl.transfer.labelled import Labelled
 from torchmtl.transfer.sources import REFERENCE_ROWS, ForeignSource, OurSources, encode
+from torchmtl.transfer.updating import updated
+from torchmtl.transfer.view import View
 from torchmtl.transfer.warped import Setting
 from torchmtl.validation.distribution import Distribution, interval
-from torchmtl.validation.groups import grouping
+from torchmtl.validation.drift import Drift
 
 if TYPE_CHECKING:
+    import pandas as pd
+
     from torchmtl.report import Report
-
-
-class Labelled(NamedTuple):
-    """The target's arguments, checked: its features, its usable rows, its groups, the columns named, and `time`."""
-
-    X: Any
-    seen: Observed
-    grouping: dict[str, Any]
-    named: list[str]
-    time: Any
 
 
 class TransferRegressor(Estimator[FittedTransfer]):
@@ -120,7 +120,7 @@ class TransferRegressor(Estimator[FittedTransfer]):
         if self.source_model is not None:
             raise ValueError("This TransferRegressor has a source_model, so it takes no source rows. Call fit_target.")
         time = column_name(X_source, time)
-        target = self._target(X_target, y_target, groups, sample_weight, time)  # before the costly part
+        target = Labelled.of(X_target, y_target, groups, sample_weight, time, self.warp)  # before the costly part
         X_source, y_source, source, source_sample_weight = source_arguments(
             X_source,
             y_source,
@@ -151,7 +151,7 @@ class TransferRegressor(Estimator[FittedTransfer]):
         logger: Any = None,
     ) -> Self:
         """Replace the target, and keep the fitted sources or `source_model`. The arguments are as in `fit`."""
-        target = self._target(X, y, groups, sample_weight, column_name(X, time))
+        target = Labelled.of(X, y, groups, sample_weight, column_name(X, time), self.warp)
         sources, given = self._fitted.sources if self.is_fitted else None, self.source_model
         if isinstance(given, MultiTaskRegressor):
             is_current = isinstance(sources, OurSources) and sources.models[0] is given.contents()
@@ -162,21 +162,9 @@ class TransferRegressor(Estimator[FittedTransfer]):
             raise NotFittedError("There is no source yet. Call fit first, or pass source_model= to the constructor.")
         return self._fit_target(sources, target, X_unlabelled, as_logger(logger))
 
-    def _target(self, X: Any, y: Any, groups: Any, weight: Any, time: Any) -> Labelled:
-        with blaming("target"):
-            given = resolve(X, {"y": y, "groups": groups, "sample_weight": weight}, kept=[time])
-        seen = target_rows(given.X, given.values["y"], given.values["sample_weight"], type(self).__name__)
-        with blaming("target"):
-            check_labels(self.warp, seen.y)
-            named = [name for name in given.columns.values() if name != time]
-            return Labelled(given.X, seen, grouping(given, count_rows(X)), named, time)
-
     def _fit_target(self, sources: OurSources | ForeignSource, given: Labelled, X_unlabelled: Any, logger: Any) -> Self:
-        X, seen, count, ids = given.X, given.seen, count_rows(given.X), given.grouping["ids"]
-        index = seen.index.to(self.device)
+        view, rows, groups = given.read(sources, self.device)
         with blaming("target"):
-            view = sources.view(X if len(index) == count else take(X, seen.index))
-            rows = Rows.of_one_task(view.x, seen.y.to(self.device), seen.weight.to(self.device))
             reference = sources.profile(view, rows.y, None).reference
             if isinstance(sources, OurSources) and given.time is None:
                 time = sources.models[0].encoding.time
@@ -187,14 +175,18 @@ class TransferRegressor(Estimator[FittedTransfer]):
             with blaming("unlabelled"):
                 some = take(X_unlabelled, thinned(count_rows(X_unlabelled), REFERENCE_ROWS, torch.device("cpu")))
                 reference = encode(sources.schema, some, self.device)
-        setting, groups = Setting(sources, reference, self.warp, time), None if ids is None else ids.to(index)[index]
-        fitted = FittedTransfer.learn(setting, view, rows, groups, self.keep_outliers)
+        fitted = FittedTransfer.learn(
+            Setting(sources, reference, self.warp, time), view, rows, groups, self.keep_outliers
+        )
         kept = {
-            "index": index,
-            "rows": count,
+            "index": given.seen.index.to(self.device),
+            "rows": count_rows(given.X),
+            "weighing": [*fitted.state["weighing"], given.weighted],
+            "trained": is_trained(given.X),
+            "drift": list(Drift(len(rows))),
             "grouping": given.grouping,
             "named": given.named,
-            "missing": seen.missing,
+            "missing": given.seen.missing,
         }
         fitted = fitted._replace(state=fitted.state | kept)
         if logger is not None:
@@ -202,6 +194,23 @@ class TransferRegressor(Estimator[FittedTransfer]):
             logger.log_metrics({"transfer/empirical_risk": risk.item()}, step=0)
             logger.finalize("success")
         return self._store(fitted.state, fitted)
+
+    @torch.inference_mode(False)
+    @torch.no_grad()
+    @stage("updating")
+    def update(self, X: Any, y: Any, *, groups: Any = None, sample_weight: Any = None) -> Self:
+        """Add labelled rows of the target. The sources stay as they are, and so does whatever was tuned on the target.
+
+        It warns when a fresh fit becomes due; see `refit_due_`. If it fails, the model is as it was.
+        """
+        fitted = updated(self._fitted, self._later_rows(X, y, groups, sample_weight, self.warp), self.keep_outliers)
+        Drift(*fitted.state["drift"]).warn_after(Drift(*self._fitted_state["drift"]))
+        return self._store(fitted.state, fitted)
+
+    def _later_rows(self, X: Any, y: Any, groups: Any, weight: Any, warp: WarpChoice) -> Labelled:
+        groups = column_values(X, groups, self._fitted_state["grouping"]["column"])
+        given = Labelled.of(X, y, groups, weight, None, warp)
+        return given._replace(X=self._features(given.X))
 
     @stage("predicting")
     def forward(self, X: Any) -> Tensor:
@@ -227,6 +236,42 @@ class TransferRegressor(Estimator[FittedTransfer]):
         levels = check_levels(levels)
         return self._distribution(X).quantiles(levels)
 
+    @stage("drawing")
+    def sample(
+        self, X: Any, count: int = 1000, generator: torch.Generator | None = None, *, groups: Any = None
+    ) -> Tensor:
+        """Joint draws of new labels, shape (count, n); see `MultiTaskRegressor.sample`."""
+        return draws(self.asked(X, groups), count, generator)
+
+    @stage("totals")
+    def predict_totals(
+        self, X: Any, by: Any = None, coverage: float = 0.9, levels: Any = (), groups: Any = None
+    ) -> pd.DataFrame:
+        """The sum of new labels for each value of `by`; see `MultiTaskRegressor.predict_totals`."""
+        return totals(self.asked(X, groups), X, by, coverage, levels)
+
+    @torch.no_grad()
+    @stage("explaining")
+    def explain(self, X: Any) -> pd.DataFrame:
+        """Each prediction as a sum, in the target's units: "baseline", for a typical row, then a column per feature.
+
+        A `source_model` that is not a `MultiTaskRegressor` is not looked into, and has the column "source".
+        """
+        return explained(self._fitted, self._view(X), X)
+
+    @stage("suggesting")
+    def suggest(self, X_pool: Any, count: int = 1) -> Tensor:
+        """The positions of the `count` rows whose labels, together, would most reduce the error over the whole pool."""
+        return most_telling(self.asked(X_pool), count)
+
+    @torch.no_grad()
+    @stage("evaluating")
+    def evaluate(
+        self, X: Any, y: Any, *, groups: Any = None, sample_weight: Any = None, name: str = "target"
+    ) -> Report:
+        """`report`, with errors measured on target rows that the model has not seen."""
+        return transfer_evaluation(self._fitted, self._later_rows(X, y, groups, sample_weight, False), name)
+
     @stage("report")
     def report(self, groups: Any = None, *, feature: str | int | None = None, name: str = "target") -> Report:
         """The target's risk with and without the sources, a verdict on whether they helped, and their weights.
@@ -243,6 +288,16 @@ class TransferRegressor(Estimator[FittedTransfer]):
     def source_weights_(self) -> dict[str | int, float]:
         """The share of the fit's variation that follows each source, by name. The rest is the target's own."""
         return self._fitted.source_weights()
+
+    @property
+    def feature_importances_(self) -> pd.Series:
+        """By name, each feature's share in how much the columns of `explain` vary over the labelled rows."""
+        return as_series(importances(self._fitted))
+
+    @property
+    def refit_due_(self) -> str | None:
+        """Why `fit_target` on all the rows would now be better than the updates so far; None if it would not."""
+        return Drift(*self._fitted_state["drift"]).reason
 
     @property
     def outliers_(self) -> Tensor:
@@ -274,11 +329,22 @@ class TransferRegressor(Estimator[FittedTransfer]):
         """How each column is read and encoded."""
         return self._fitted.sources.schema
 
+    def asked(self, X: Any, groups: Any = None) -> Asked:
+        """Those rows, for other parts of torchmtl to ask about together."""
+        view, adapted = self._view(X), self._fitted.adapted
+        ids = new_groups(X, groups, self._fitted_state["grouping"]["column"], len(view)).to(self.device)
+        return Asked(torch.zeros_like(ids), lambda rows: adapted.joint(view[rows], ids[rows]), (len(view),))
+
     def _distribution(self, X: Any) -> Distribution:
-        """A source of the user's is shown the columns that it saw in the fit."""
+        return self._fitted.adapted.distribution(self._view(X))
+
+    def _view(self, X: Any) -> View:
         refuse_tracing()
-        fitted = self._fitted
-        return fitted.adapted.distribution(fitted.sources.view(resolve(X, {}, unwanted=fitted.state["named"]).X))
+        return self._fitted.sources.view(self._features(X))
+
+    def _features(self, X: Any) -> Any:
+        """A source of the user's is shown the columns that it saw in the fit."""
+        return resolve(X, {}, unwanted=self._fitted_state["named"]).X
 
     def get_extra_state(self) -> dict[str, Any] | None:
         """With the calibration, so that a loaded model has nothing to work out."""

@@ -14,7 +14,8 @@ from torchmtl.gp.predictive import Predictive
 from torchmtl.kernels.inputs import SparseRows
 from torchmtl.multitask.fitted import Fitted, Recipe
 from torchmtl.multitask.held_out import at_own_rows
-from torchmtl.transfer.average import Average, Mean, Spread
+from torchmtl.multitask.updating import relabelled
+from torchmtl.transfer.average import BLOCK_ENTRIES, Average, Mean, Spread
 from torchmtl.transfer.domains import points
 from torchmtl.transfer.evidence import MOST_LABELS, Evidence
 from torchmtl.transfer.view import View
@@ -23,7 +24,6 @@ from torchmtl.validation.holdout import Split
 
 FOLDS = 5
 FEW_LABELS = 40  # with more, length-scales are tuned on the target too
-_BLOCK_ENTRIES = 2**16  # pairs of a label and a query, each of which takes a number per component
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,8 @@ class Target:
     saved_calibration: Calibration | None = None
 
     @classmethod
-    def fit(cls, evidence: Evidence, time: int | None, groups: Tensor | None) -> Target:
+    def fit(cls, evidence: Evidence, time: int | None, groups: Tensor | None, earlier: Target | None = None) -> Target:
+        """An `earlier` one that has tuned models lends their hyperparameters."""
         view, rows = evidence.view, evidence.rows
         target = cls(evidence.thinned, Average.fit(evidence.thinned), [], rows.y.new_ones(1), groups)
         if len(rows) <= FEW_LABELS:
@@ -57,9 +58,15 @@ class Target:
         X, recipe = target._features(view), Recipe(rows.y.device, warp=False, keep_outliers=True)
         timed = time is not None and isinstance(X, Tensor) and can_be_time(X[:, time])
         options: dict[str, Any] = {"time": time if timed else False, "groups": groups, "sample_weight": rows.weight}
-        tuned = [Fitted.learn(recipe, X, rows.y, **options)] * 2
+
+        def learn(at: int, y: Tensor) -> Fitted:
+            if earlier is None:
+                return Fitted.learn(recipe, X, y, **options)
+            return relabelled(earlier.tuned[at], X, y, rows.weight, groups)
+
+        tuned = [learn(1, rows.y)] * 2
         if not evidence.alone:
-            tuned[0] = Fitted.learn(recipe, X, rows.y - target._average(view).borrowed, **options)
+            tuned[0] = learn(0, rows.y - target._average(view).borrowed)
         left, alone = (_left_out(model)[0] for model in tuned)
         share = (rows.mean(alone * (alone - left)) / rows.mean((alone - left).square())).nan_to_num(0.0).clamp(0, 1)
         # Tuning flatters those residuals, so they cannot be compared with the average's. Its share is set instead,
@@ -82,6 +89,14 @@ class Target:
         if self.shares[0] > 0:
             parts.insert(0, torch.cat([self._spread.variance(view[rows]) for rows in self._blocks(view)]))
         return self.shares[-len(parts) :] @ torch.stack(parts)
+
+    def covariance(self, view: View, groups: Tensor) -> Tensor:
+        """The same of the function, for rows of those new groups."""
+        raws, task = [model.read(self._features(view)) for model in self.tuned], points(view.x).task
+        parts = [model.joint(raw, task, task, groups).covariance() for model, raw in zip(self.tuned, raws, strict=True)]
+        if self.shares[0] > 0:
+            parts.insert(0, self._spread.covariance(view))
+        return torch.tensordot(self.shares[-len(parts) :], torch.stack(parts), 1)
 
     @cached_property
     def noise(self) -> Tensor:
@@ -148,7 +163,7 @@ class Target:
         return Mean(*map(torch.cat, zip(*blocks, strict=True)))
 
     def _blocks(self, view: View) -> list[slice]:
-        step = _BLOCK_ENTRIES // len(self.evidence.rows)
+        step = BLOCK_ENTRIES // len(self.evidence.rows)
         return [slice(start, start + step) for start in range(0, len(view), step)]
 
     def _features(self, view: View) -> Any:

@@ -5,11 +5,12 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
+import torch
 from torch import Tensor
 
 from torchmtl.gp.warp import Warp
 from torchmtl.kernels.blend import BlendKernel
-from torchmtl.kernels.inputs import Inputs, inputs_from_state, inputs_state
+from torchmtl.kernels.inputs import Inputs, inputs_from_state, inputs_state, stack
 
 _NEAR_ZERO = 1e-6  # of a typical label
 
@@ -35,6 +36,11 @@ class View:
 
     def __getitem__(self, index: Tensor | slice) -> View:
         return View(self.x[index], self.predictions[index], [part[index] for part in self.scaled], self.doubt[index])
+
+    def __add__(self, other: View) -> View:
+        predictions, doubt = torch.cat([self.predictions, other.predictions]), torch.cat([self.doubt, other.doubt])
+        scaled = [torch.cat(pair) for pair in zip(self.scaled, other.scaled, strict=True)]
+        return View(stack(self.x, other.x), predictions, scaled, doubt)
 
     def bent(self, warp: Warp) -> View:
         """With the predictions on the scale of a warp of one task, which takes none below 0."""

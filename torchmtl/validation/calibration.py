@@ -59,7 +59,7 @@ class Calibration:
         They have the measured shape as far as a row's `likeness` to the held-out ones goes, and else a Student-t one.
         """
         nodes, normal = normal_nodes(levels)[0], torch.special.ndtri(levels)
-        measured = normal + _interpolated(self.shape - nodes, (normal - nodes[0]) / (nodes[1] - nodes[0]))
+        measured = normal + at_scores(self.shape - nodes, normal)
         freedom, which = self.freedom[task].unique(return_inverse=True)
         student = torch.from_numpy(stdtrit(freedom.cpu().numpy()[:, None], levels.cpu().numpy())).to(levels)
         return student[which].lerp(measured, likeness[:, None])
@@ -78,6 +78,11 @@ def _shape(scores: Tensor) -> Tensor:
     return nodes + departure * count / (count + SHAPE_LABELS)
 
 
+def at_scores(values: Tensor, normal: Tensor) -> Tensor:
+    """Values that are given at `normal_nodes` along their last axis, at other standard normal scores."""
+    return _interpolated(values, (normal - _NODES[0]) * ((_NODES[2] - 1) / (_NODES[1] - _NODES[0])))
+
+
 def _interpolated(values: Tensor, position: Tensor) -> Tensor:
-    position = position.clamp(0, len(values) - 1)
-    return values[position.floor().long()].lerp(values[position.ceil().long()], position.frac())
+    position = position.clamp(0, values.shape[-1] - 1)
+    return values.gather(-1, position.floor().long()).lerp(values.gather(-1, position.ceil().long()), position.frac())

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import torch
 from torch import Tensor
@@ -40,6 +40,26 @@ class Between:
 
     def _blend(self, ask: Callable[[Distribution], Tensor]) -> Tensor:
         return ask(self.first).lerp(ask(self.second), self.share)
+
+
+class Joint(NamedTuple):
+    """Of new labels at some rows together: each has its own distribution, and their normal scores are correlated.
+
+    Attributes:
+        correlation: The part that comes of the function. The rest of each score's variance of 1 is its own noise.
+    """
+
+    distribution: Distribution
+    correlation: Tensor
+
+    def covariance(self) -> Tensor:
+        """Of the function, in the labels' units."""
+        std = self.distribution.std()
+        return self.correlation * std * std[:, None]
+
+    def blended(self, other: Joint, share: float) -> Joint:
+        between = Between(self.distribution, other.distribution, share)
+        return Joint(between, self.correlation.lerp(other.correlation, share))
 
 
 def interval(distribution: Distribution, coverage: float) -> tuple[Tensor, Tensor]:

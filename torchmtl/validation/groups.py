@@ -52,6 +52,15 @@ def grouping(arguments: Arguments, rows: int) -> dict[str, Any]:
     return {"ids": ids, "column": arguments.columns.get("groups"), "order": arguments.order}
 
 
+def with_new_groups(before: Tensor | None, ids: Tensor | None, rows: int) -> Tensor | None:
+    """A fit's ids, then those of an update's rows. Its groups are new ones, and without any each row is one."""
+    if before is None and ids is not None:
+        raise ValueError("This model was fitted without groups. Leave them out, or fit again with them.")
+    if before is None:
+        return None
+    return torch.cat([before, (torch.arange(rows, device="cpu") if ids is None else ids).to(before) + before.max() + 1])
+
+
 def given_groups(groups: Any, kept: dict[str, Any], rows: int) -> Tensor | None:
     """The ids for a report's `groups`, by default those of the fit. None without any, or if it names a feature."""
     if groups is None or (isinstance(groups, str) and groups == kept["column"]):

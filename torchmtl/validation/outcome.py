@@ -24,6 +24,10 @@ class Outcome(NamedTuple):
     covered: Tensor
 
     @classmethod
+    def untried(cls, rows: Rows) -> Outcome:
+        return cls(torch.full_like(rows.y, torch.nan), torch.full_like(rows.y, torch.nan))
+
+    @classmethod
     @stage("holding out")
     def of(
         cls,
@@ -35,7 +39,7 @@ class Outcome(NamedTuple):
         every_fold: bool = True,
     ) -> Outcome:
         """`predict` takes the masks of `Split.folds`, and answers for the rows of the second."""
-        residual, covered = torch.full_like(rows.y, torch.nan), torch.full_like(rows.y, torch.nan)
+        residual, covered = cls.untried(rows)
         for train, test in counted(folds := list(split.folds(rows.task)), len(folds)):
             distribution, y = predict(train, test), rows.y[test]
             residual[test] = y - distribution.mean()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple, TypeVar
 
 import torch
@@ -13,7 +14,7 @@ from torchmtl.kernels.inputs import dense_part
 from torchmtl.rows import Rows
 
 CHANCE = 0.01  # that the tail of the other scores would reach as far
-FAR = 7.5  # times the median score: 5 standard deviations of a normal one
+FAR, _FAR_DEVIATIONS = 7.5, 5.0  # times the median score; and the same in standard deviations of a normal one
 HARM = 0.2  # extreme labels are left alone unless they hold this share of the squared scores
 _TAIL = 30  # the most scores that show how the tail thins out
 _NORMAL_TAIL = (4, 0.3)  # a normal tail counts as so many scores, with that mean spacing
@@ -52,6 +53,22 @@ def without_gross_errors(
             break
         model, kept = fit(sound), sound
     return model, kept
+
+
+def gross_among_new(
+    rows: Rows, scores: Tensor, fit: Callable[[Rows], Model], judge: Callable[[Rows, Model, Tensor], Verdict] | None
+) -> tuple[Model, Tensor]:
+    """The same for an update: the model, and which of the last rows are sound. The others stay.
+
+    `scores` are those rows' under the model before it. If none is far, nothing need be judged.
+    """
+    if judge is None or scores.abs().max() < _FAR_DEVIATIONS:
+        return fit(rows), torch.ones_like(scores, dtype=torch.bool)
+    model, sound = without_gross_errors(rows, lambda kept: fit(rows.trusted(kept)), partial(judge, rows))
+    if not (earlier := sound[: -len(scores)]).all():
+        earlier.fill_(True)
+        model = fit(rows.trusted(sound))
+    return model, sound[-len(scores) :]
 
 
 class Verdict(NamedTuple):

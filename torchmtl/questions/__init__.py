@@ -1,0 +1,1 @@
+"""What both regressors answer beyond a prediction: draws and totals, explanations, and what to label next."""
