@@ -54,7 +54,7 @@ def test_a_forecast_goes_on_through_the_seasons_and_is_drawn_with_dates(transfer
     model = fit(monthly(["a", "b"]), "sales", "shop")
     if transfer:
         target = monthly(["c"], 1)
-        model = tm.TransferRegressor(model).fit(target[["date"]], target["sales"])
+        model = tm.TransferRegressor(model).fit_target(target[["date"]], target["sales"])
     report = model.report()
     forecast = report.forecasts.forecasts[0]
     dates = pd.to_datetime(forecast.ahead.numpy(), unit="D")
@@ -82,5 +82,5 @@ def test_gaps_text_and_tasks_of_one_row_are_drawn():
     frame["kind"] = [f"k{n % 3}" for n in range(32)]
     report = fit(frame, rng.lognormal(size=32), ["long"] * 30 + ["one", "undated"], time="t").report(feature="x")
     assert [curve.task for curve in report.curves.curves] == ["long", "undated"]
-    assert [each.ahead.tolist() for each in report.forecasts.forecasts] == [[30, 31, 32, 33, 34, 35], [5, 6]]
+    assert [each.ahead.tolist() for each in report.forecasts.forecasts] == [[*range(30, 36)], [*range(5, 11)]]
     assert {"response_curves", "forecasts"} < set(report.pictures())

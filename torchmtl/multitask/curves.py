@@ -11,7 +11,7 @@ from torch import Tensor
 
 from torchmtl.data.names import find_columns
 from torchmtl.gp.warp import Warp
-from torchmtl.kernels.inputs import Inputs, SparseRows, dense_part
+from torchmtl.kernels.inputs import Inputs, SparseRows, dense_part, stack
 from torchmtl.multitask.encoding import Encoding
 from torchmtl.multitask.fitted import Fitted
 from torchmtl.report.records import Curve, Curves, Forecast, Forecasts, spread_sample
@@ -20,6 +20,7 @@ from torchmtl.validation.distribution import Distribution, interval
 from torchmtl.validation.outcome import COVERAGE
 
 MOST_TASKS = 9
+SMALLEST = 3  # of those are the tasks with fewest rows, which show what is borrowed
 MOST_DOTS = 400  # per task
 MOST_TRIED = 60  # features, in looking for the strongest
 STEPS = 150  # along a curve
@@ -32,7 +33,7 @@ _YEAR = 350  # days that show them all
 
 @dataclass(frozen=True)
 class Tracer:
-    """Traces a model of either regressor for the tasks with most rows.
+    """Traces a model of either regressor for the tasks with most and with fewest rows.
 
     Attributes:
         rows: The labelled rows, as the schema encodes them.
@@ -71,38 +72,42 @@ class Tracer:
         """
         if not (candidates := self._columns(feature)):
             return None
-        column = max(candidates[:: len(candidates) // MOST_TRIED + 1], key=self._effect)
-        shown = {task: _sample(rows) for task, rows in self._having(column).items()}
-        if not shown:
+        column = self._strongest(candidates[:: len(candidates) // MOST_TRIED + 1])
+        if not (shown := {task: _sample(rows) for task, rows in self._having(column).items()}):
             return None
-        values = {task: self._dense[rows, column] for task, rows in shown.items()}
-        reach = {task: _reach(own, self.known[:, column]) for task, own in values.items()}
+        x = {task: self._dense[rows, column] for task, rows in shown.items()}
+        y = {task: self.rows.y[rows] for task, rows in shown.items()}
+        reach = {task: _reach(own, self.known[:, column]) for task, own in x.items()}
         grid, curves = _common_grid(list(reach.values())), []
-        for task, rows in shown.items():
-            within, y = (grid >= reach[task][0]) & (grid <= reach[task][1]), self.rows.y[rows]
-            bands = grid.new_full((3, len(grid)), torch.nan)
-            bands[:, within] = self._bands(self._varied(self._typical[task], column, grid[within]), task)
-            if self._has_others:
-                held = self._ask(self._varied(self._typical[task], column, values[task]), task).mean()
-                y = self._shifted(y, self._ask(self.rows.x[rows], task).mean(), held, self.rows.task[rows])
-            mean, lower, upper = bands
-            curves.append(Curve(self.names[task], mean, lower, upper, values[task], y))
+        within = {task: (grid >= low) & (grid <= high) for task, (low, high) in reach.items()}
+        bands = self._ask([self._along(task, column, grid[within[task]]) for task in shown], bands=True)
+        if self._has_others:
+            fits = self._ask([(task, self.rows.x[rows]) for task, rows in shown.items()])
+            held = self._ask([self._along(task, column, x[task]) for task in shown])
+            y = {task: self._shifted(y[task], a, b, task) for task, a, b in zip(shown, fits, held, strict=True)}
+        for task, band in zip(shown, bands, strict=True):
+            mean, lower, upper = grid.new_full((3, len(grid)), torch.nan).masked_scatter(within[task], band)
+            curves.append(Curve(self.names[task], mean, lower, upper, x[task], y[task]))
         remark = "other features are held at typical values, and the labels (dots) are adjusted to those"
         return Curves(self.encoding.schema.names[column], grid, curves, self._remark(len(curves), remark))
 
     def forecasts(self) -> Forecasts | None:
-        """Each task's last labels, and a fifth as long again ahead. None without a time."""
+        """Each task's last labels, and a fifth of the longest such past ahead. None without a time."""
         if (time := self.time) is None or not (members := self._having(time)):
             return None
-        forecasts = []
+        recent, known = {}, self.known[:, time]
         for task, rows in members.items():
             times, order = self._dense[rows, time].sort(stable=True)
-            rows = rows[order][times >= times.unique()[-MOST_DOTS:][0]]
-            past = _sample(rows)
-            ahead = _ahead(self._dense[rows, time].unique(), self.known[:, time])
-            x, fit = self._dense[past, time], self._ask(self.rows.x[past], task).mean()
-            bands = self._bands(self._continued(rows, time, ahead), task)
-            forecasts.append(Forecast(self.names[task], x, self.rows.y[past], fit, ahead, *bands))
+            recent[task] = rows[order][times >= times.unique()[-MOST_DOTS:][0]]
+        horizon = AHEAD * max(float(self._dense[rows[[0, -1]], time].diff()) for rows in recent.values())
+        past = {task: _sample(rows) for task, rows in recent.items()}
+        ahead = {task: _ahead(self._dense[rows, time].unique(), known, horizon) for task, rows in recent.items()}
+        fits = self._ask([(task, self.rows.x[rows]) for task, rows in past.items()])
+        bands = self._ask([(task, self._continued(recent[task], time, ahead[task])) for task in past], bands=True)
+        forecasts = [
+            Forecast(self.names[task], self._dense[rows, time], self.rows.y[rows], fit, ahead[task], *band)
+            for (task, rows), fit, band in zip(past.items(), fits, bands, strict=True)
+        ]
         name, record = self.encoding.schema.names[time], self.encoding.schema.record
         remark = self._remark(
             len(forecasts), "the forecast assumes that other features keep their recent or seasonal values"
@@ -116,9 +121,10 @@ class Tracer:
     @cached_property
     def _members(self) -> dict[int, Tensor]:
         """The rows of each task that is drawn."""
-        counts = self.rows.task.bincount()
-        tasks = counts.argsort(descending=True, stable=True)[:MOST_TASKS].sort().values
-        return {task: (self.rows.task == task).nonzero()[:, 0] for task in tasks.tolist() if counts[task]}
+        present, counts = self.rows.task.unique(return_counts=True)
+        tasks = present[counts.argsort(descending=True, stable=True)].tolist()
+        del tasks[MOST_TASKS - SMALLEST : -SMALLEST]
+        return {task: (self.rows.task == task).nonzero()[:, 0] for task in sorted(tasks)}
 
     def _having(self, column: int) -> dict[int, Tensor]:
         """Those of them with a value in this column."""
@@ -170,16 +176,20 @@ class Tracer:
         dense_part(x)[:, column : column + block.shape[1]] = block
         return x
 
-    def _ask(self, x: Inputs, task: int) -> Distribution:
-        return self.predict(x, self.rows.task.new_full((len(x),), task))
+    def _along(self, task: int, column: int, values: Tensor) -> tuple[int, Inputs]:
+        return task, self._varied(self._typical[task], column, values)
 
-    def _bands(self, x: Inputs, task: int) -> Tensor:
-        distribution = self._ask(x, task)
-        return torch.stack([distribution.mean(), *interval(distribution, COVERAGE)])
+    def _ask(self, asked: list[tuple[int, Inputs]], *, bands: bool = False) -> tuple[Tensor, ...]:
+        """The means of each task's rows; with `bands`, stacked on their intervals. One query serves all."""
+        task = torch.cat([self.rows.task.new_full((len(x),), task) for task, x in asked])
+        answer = self.predict(_stacked([x for _, x in asked]), task)
+        values = torch.stack([answer.mean(), *interval(answer, COVERAGE)]) if bands else answer.mean()
+        return values.split([len(x) for _, x in asked], -1)
 
-    def _shifted(self, y: Tensor, start: Tensor, end: Tensor, task: Tensor) -> Tensor:
+    def _shifted(self, y: Tensor, start: Tensor, end: Tensor, task: int) -> Tensor:
         """Labels moved as far as their predictions move from `start` to `end`, on the scale that is modelled."""
-        return self.warp.inverse(self.warp(y, task) + self.warp(end, task) - self.warp(start, task), task)
+        warp, ids = self.warp, self.rows.task.new_full((len(y),), task)
+        return warp.inverse(warp(y, ids) + warp(end, ids) - warp(start, ids), ids)
 
     def _columns(self, feature: str | int | None) -> list[int]:
         """The dense columns that hold a numeric feature which varies, or the one that is asked for."""
@@ -192,14 +202,21 @@ class Tracer:
             feature = next((name for name, column in named.items() if schema.groups[column] == feature), str(feature))
         return [named[find_columns([feature], list(named), "The set of numeric features that vary")[0]]]
 
-    def _effect(self, column: int) -> tuple[bool, float]:
-        """Whether the feature is more than a flag in some task, and the spread of the predictions over its values."""
-        levels, distinct, spread = (torch.arange(_TRIAL_STEPS).to(self.known) + 0.5) / _TRIAL_STEPS, 0, 0.0
-        for task, rows in list(self._having(column).items())[:3]:
-            values = self._dense[_sample(rows), column]
-            x = self._varied(self._typical[task], column, values.quantile(levels))
-            distinct, spread = max(distinct, len(values.unique())), spread + self._ask(x, task).mean().var().item()
-        return distinct > 2, spread
+    def _strongest(self, columns: list[int]) -> int:
+        """The one over whose values the largest tasks' predictions spread most. A flag is the last choice."""
+        values = {
+            (column, task): self._dense[_sample(rows), column]
+            for column in columns
+            for task, rows in sorted(self._having(column).items(), key=lambda item: -len(item[1]))[:3]
+        }
+        if len(columns) == 1 or not values:
+            return columns[0]
+        levels, spread = (torch.arange(_TRIAL_STEPS).to(self.known) + 0.5) / _TRIAL_STEPS, dict.fromkeys(columns, 0.0)
+        means = self._ask([self._along(task, column, own.quantile(levels)) for (column, task), own in values.items()])
+        for (column, _), mean in zip(values, means, strict=True):
+            spread[column] += mean.var().item()
+        graded = {column for (column, _), own in values.items() if len(own.unique()) > 2}
+        return max(columns, key=lambda column: (column in graded, spread[column]))
 
     @property
     def _has_others(self) -> bool:
@@ -207,8 +224,13 @@ class Tracer:
 
     def _remark(self, drawn: int, on_others: str) -> str:
         tasks = len(self.rows.task.unique())
-        remarks = {f"{drawn} of {tasks:,} tasks": drawn < tasks, on_others: self._has_others}
+        remarks = {f"{drawn} of {tasks:,} tasks, with most and fewest rows": drawn < tasks, on_others: self._has_others}
         return "; ".join(text for text, applies in remarks.items() if applies)
+
+
+def _stacked(parts: list[Inputs]) -> Inputs:
+    half = len(parts) // 2
+    return stack(_stacked(parts[:half]), _stacked(parts[half:])) if half else parts[0]
 
 
 def _sample(rows: Tensor) -> Tensor:
@@ -229,10 +251,10 @@ def _common_grid(ranges: list[Tensor]) -> Tensor:
     return torch.cat([each.flatten().sort().values[:: len(ends)], ends.flatten()]).unique()
 
 
-def _ahead(times: Tensor, known: Tensor) -> Tensor:
+def _ahead(times: Tensor, known: Tensor, horizon: float) -> Tensor:
     """Times that go on from these distinct ones at their usual step, or at that of the known ones."""
     steps = (times if len(times) > 1 else known[~known.isnan()].unique()).diff()
     step = steps[(steps / steps.median() - 1).abs() < 0.25].mean()  # months differ in length
-    count = int((AHEAD * (times[-1] - times[0]) / step).nan_to_num(0.0).round().clamp(2, STEPS))
+    count = int((horizon / step).nan_to_num(0.0).round().clamp(2, STEPS))
     ahead = times[-1] + step.nan_to_num(1.0) * torch.arange(1, count + 1).to(times)
     return ahead.round() if step >= 1 and (times == times.round()).all() else ahead

@@ -49,7 +49,8 @@ def _panels(title: str, remark: str, along: str, tasks: Sequence[Curve | Forecas
     columns = math.ceil(math.sqrt(len(tasks)))
     rows, width = math.ceil(len(tasks) / columns), 4.6 + 1.8 * columns
     figure = Figure(figsize=(width, 2.6 + 1.4 * rows), dpi=110, layout="constrained")
-    figure.suptitle("\n".join([title, *textwrap.wrap(remark, int(11 * width))]), parse_math=False, fontsize=11)
+    lines = [line for clause in remark.split("; ") for line in textwrap.wrap(clause, int(11 * width))]
+    figure.suptitle("\n".join([title, *lines]), parse_math=False, fontsize=11)
     letter(figure.supxlabel(""), along)
     figure.supylabel("label")
     panels = [figure.add_subplot(rows, columns, position + 1) for position in range(len(tasks))]

@@ -28,9 +28,9 @@ def _task_canvas(title: str, lines: Sequence[TaskRisk]) -> tuple[Figure, Axes]:
     return figure, axes
 
 
-def draw_errors(tasks: Sequence[TaskRisk], label: str) -> Figure:
+def draw_errors(tasks: Sequence[TaskRisk], label: str, *, foreseen: bool) -> Figure:
     lines = sorted(tasks, key=lambda line: -np.nan_to_num(line.estimated_rmse))
-    figure, axes = _task_canvas("How wrong is each task?", lines)
+    figure, axes = _task_canvas("How wrong will each task be?" if foreseen else "How wrong is each task?", lines)
     values = np.array([(line.empirical_rmse, line.estimated_rmse, line.alone_rmse) for line in lines])
     size, at = 7 if len(lines) <= MOST_NAMES else 3, range(len(lines))
     styles: list[tuple[int, str, dict[str, Any]]] = [
@@ -38,8 +38,7 @@ def draw_errors(tasks: Sequence[TaskRisk], label: str) -> Figure:
         (2, "x", {"color": ORANGE, "label": "learning alone"}),
         (0, "o", {"color": GREY, "fillstyle": "none", "label": "on training rows"}),
     ]
-    assessed = np.isfinite(values[:, 1]).any()
-    for column, marker, style in styles if assessed else styles[-1:]:
+    for column, marker, style in styles:
         if np.isfinite(values[:, column]).any():
             axes.plot(values[:, column], at, marker, markersize=size, **style)
     if (values[:, 1] > 0).all() and values[:, 1].max() > 30 * values[:, 1].min():
@@ -100,7 +99,7 @@ def draw_shares(title: str, shares: Mapping[Any, float]) -> Figure:
     figure, axes = canvas(title + cut, 6, 1.4 + 0.2 * len(names))
     bars = axes.barh(range(len(names)), [float(shares[name]) for name in names], color=BLUE)
     axes.bar_label(bars, fmt="{:.0%}", padding=3, fontsize=8)
-    axes.set(xlim=(0, 1.12 * max(*shares.values(), 0.01)), ylim=(len(names) - 0.4, -0.6))
+    axes.set(xlim=(0, 1.12 * max(*shares.values(), 0.25)), ylim=(len(names) - 0.4, -0.6))
     axes.xaxis.set_visible(False)
     axes.spines["bottom"].set_visible(False)
     name_ticks(axes.yaxis, names)

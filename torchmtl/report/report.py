@@ -110,7 +110,7 @@ class Report:
         """The report on rows whose `task` ids index `names`, with a `BoundsTable` if there is one."""
         members = task.argsort(stable=True).split(task.bincount(minlength=len(names)).tolist())
         lines = [
-            residuals[rows].summary(name, bounds and bounds.tasks[name])
+            residuals[rows].summary(name, bounds and bounds.tasks.get(name))
             for name, rows in zip(names, members, strict=True)
             if len(rows)
         ]
@@ -229,7 +229,8 @@ class Report:
         """
         from torchmtl.report import panels, plots
 
-        figures = {"errors": plots.draw_errors(self.tasks, f"{self.basis}, for {self.subject}")}
+        foreseen = self.assessed and not self.measured
+        figures = {"errors": plots.draw_errors(self.tasks, f"{self.basis}, for {self.subject}", foreseen=foreseen)}
         if self.compared:
             figures["gain"] = plots.draw_gain(self.by_gain())
         if self.assessed:
@@ -243,7 +244,7 @@ class Report:
             figures["response_curves"] = panels.draw_curves(self.curves)
         if self.forecasts is not None:
             figures["forecasts"] = panels.draw_forecasts(self.forecasts)
-        if self.importances:
+        if len(self.importances) > 1:
             figures["importances"] = plots.draw_shares("What moves the predictions?", self.importances)
         if self.variation is not None:
             shares = dict(zip(VARIATION, self.variation, strict=True))
