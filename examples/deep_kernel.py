@@ -1,8 +1,10 @@
 """A neural feature extractor with `MultiTaskKRR` as its head, trained end to end by a stock Lightning `Trainer`.
 
+The risk is logged on validation rows: the rows that train the network flatter it, even when left out of the solve.
 Run it twice with the same folder and more epochs, and it resumes from the checkpoint there:
 
     python examples/deep_kernel.py FOLDER [EPOCHS]
+    tensorboard --logdir FOLDER
 """
 
 import sys
@@ -10,10 +12,12 @@ from pathlib import Path
 
 import lightning
 import torch
+from lightning.pytorch.loggers import TensorBoardLogger
 from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
 import torchmtl as tm
+from torchmtl.training import RiskLogger
 
 FEATURES, TASKS = 8, 3
 
@@ -44,18 +48,30 @@ class DeepKRR(lightning.LightningModule):
 
     def fit_head(self, x, y, task):
         """Solve on all rows. The solution becomes part of this module's `state_dict`."""
-        self.head.fit(self.features(x), y, task)
+        self.head.fit(self.features(x.to(self.device)), y, task)
         return self
+
+    def evaluate(self, x, y, task):
+        """A report whose errors are measured on these rows."""
+        return self.head.evaluate(self.features(x.to(self.device)), y, task)
 
     def forward(self, x, task):
         return self.head(self.features(x), task)
 
 
-def train(folder, epochs):
+def train(folder, epochs, make_rows=make_rows, callbacks=()):
     torch.manual_seed(0)
     model, rows, checkpoint = DeepKRR(), make_rows(240, seed=0), Path(folder) / "last.ckpt"
+    validation = make_rows(600, seed=2)
+    risks = RiskLogger(lambda module: module.fit_head(*rows).evaluate(*validation), every_n_epochs=5)
+    logger = TensorBoardLogger(folder, "", "", default_hp_metric=False)
     trainer = lightning.Trainer(
-        max_epochs=epochs, devices=1, logger=False, enable_checkpointing=False, enable_progress_bar=False
+        max_epochs=epochs,
+        devices=1,
+        logger=logger,
+        callbacks=[risks, *callbacks],
+        enable_checkpointing=False,
+        enable_progress_bar=False,
     )
     loader = DataLoader(TensorDataset(*rows), batch_size=120)
     trainer.fit(model, loader, ckpt_path=checkpoint if checkpoint.exists() else None)

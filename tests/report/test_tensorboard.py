@@ -83,11 +83,15 @@ class KernelLearning(LightningModule):
 @pytest.mark.filterwarnings("ignore")
 def test_the_callback_follows_a_users_own_training(tmp_path):
     def report(module):
-        return module.krr.fit(*related_tasks(10, 3)).report()
+        modes.append(module.krr.training)
+        return module.krr.fit(*related_tasks(10, 3)).evaluate(*related_tasks(10, 3, seed=1))
+
+    modes = []
 
     module, loggers = KernelLearning(0.3), [TensorBoardLogger(tmp_path, "", ""), CSVLogger(tmp_path, "csv", "")]
     quiet = {"enable_checkpointing": False, "enable_progress_bar": False, "enable_model_summary": False}
     Trainer(max_epochs=4, logger=loggers, callbacks=[RiskLogger(report, every_n_epochs=2)], **quiet).fit(module, [0])
+    assert modes == [False] * 3 and module.krr.training
     events = read(tmp_path)
     points = events.Scalars("task_bound_rmse/2")
     assert [point.step for point in points] == [0, 2, 4]
