@@ -14,6 +14,7 @@ from torchmtl.transfer import baselines
 ROOT = Path(__file__).parents[1]
 PAGES = {path.name: path for path in [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]}
 SNIPPET = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
+INTERNAL = {"asked"}  # members for other parts of the package
 
 
 def text(name):
@@ -73,8 +74,9 @@ def test_the_api_page_has_every_public_name_and_signature():
             members = {
                 name: member
                 for name, member in vars(thing).items()
-                if name[0] != "_" and not hasattr(torch.nn.Module, name)
+                if name[0] != "_" and not hasattr(torch.nn.Module, name) and name not in INTERNAL
             }
             wanted |= {signature(member) for member in members.values() if callable(member)}
             wanted |= {name for name, member in members.items() if isinstance(member, property)}
-    assert not sorted(entry for entry in wanted if f"`{entry}`" not in text("api.md"))
+    page = " ".join(text("api.md").split())  # a long signature runs over lines
+    assert not sorted(entry for entry in wanted if f"`{entry}`" not in page)
