@@ -1,5 +1,6 @@
 """The scikit-learn adapters."""
 
+import copy
 import pickle
 
 import numpy as np
@@ -18,6 +19,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import torchmtl as tm
 from tests import reference
+from torchmtl.data.rows import take
 from torchmtl.sklearn import MultiTaskRegressor, TransferRegressor
 
 X, Y, TASK = reference.related_tasks(30, 3)
@@ -160,6 +162,10 @@ def test_a_source_model_stays_fitted_in_a_search():
         (MultiTaskRegressor(-1, time=2), ARRAY, "column of the tasks"),
         (MultiTaskRegressor(-1, time=3), ARRAY, "time must be a name or a position among X's 3 columns"),
         (TransferRegressor(time="day"), ARRAY, "time is 'day', but X has no column names"),
+        (MultiTaskRegressor(["site", "site"]), FRAME, "twice"),
+        (MultiTaskRegressor(["site", "u"], time="u"), FRAME, "column of the tasks"),
+        (MultiTaskRegressor([0, 2]), sparse.csr_array(ARRAY), "need a frame or a dense X"),
+        (TransferRegressor(["site", "u"], "west"), FRAME, "one task_column"),
         (TransferRegressor("site"), FRAME, "together"),
         (TransferRegressor("site", "south"), FRAME, "'south'"),
     ],
@@ -175,3 +181,78 @@ def test_a_search_leaves_the_users_source_model_alone():
     search = GridSearchCV(TransferRegressor(source_model=source), grid, cv=2, error_score="raise").fit(X[:9], Y[:9])
     assert source.fit_intercept and not search.best_estimator_.source_model.fit_intercept
     np.testing.assert_array_equal(search.best_estimator_.source_model.coef_, source.coef_)
+
+
+@pytest.mark.parametrize("form", ["text array", "pandas", "polars"])
+@pytest.mark.parametrize("transfer", [False, True])
+def test_questions_and_updates_equal_the_modules(form, transfer):
+    table, column, _, target = FORMS[form]
+    model = (TransferRegressor(column, target) if transfer else MultiTaskRegressor(column)).fit(table, Y)
+    module, rows = copy.deepcopy(model.module_), np.flatnonzero(OWN)[:8] if transfer else np.arange(0, 90, 10)
+    new, y, by = take(table, rows), Y[rows] + 0.1, rows % 3
+    features, task = X[rows], {} if transfer else {"task": NAMES[rows]}
+    draws = model.sample(new, 2000, random_state=0)
+    np.testing.assert_array_equal(draws, model.sample(new, 2000, random_state=0))
+    np.testing.assert_allclose(draws.mean(0), module.predict(features, **task), atol=0.03)
+    pd.testing.assert_frame_equal(
+        model.predict_totals(new, by, 0.5), module.predict_totals(features, **task, by=by, coverage=0.5)
+    )
+    parts = model.explain(new)
+    assert list(parts)[-2:] == (["x1", "x2"] if form == "text array" else ["u", "v"])
+    np.testing.assert_allclose(parts, module.explain(features, **task))
+    np.testing.assert_array_equal(model.suggest(new, 3), module.suggest(features, **task, count=3).numpy(), strict=True)
+    error = np.sqrt(np.mean((model.predict(new) - y) ** 2))
+    assert model.evaluate(new, y).overall.estimated_rmse == pytest.approx(error)
+    assert model.update(new, y) is model
+    np.testing.assert_allclose(model.predict(new), module.update(features, y, **task).predict(features, **task))
+
+
+def test_a_transfer_is_not_updated_with_a_sources_rows():
+    model = TransferRegressor("site", "west").fit(FRAME, Y)
+    before = model.predict(FRAME)
+    with pytest.raises(ValueError, match="update is for the target alone"):
+        model.update(FRAME, Y + 1)
+    np.testing.assert_array_equal(model.predict(FRAME), before)
+
+
+def test_partial_fit_fits_and_then_adds_a_task():
+    table = FRAME.assign(y=Y)
+    model = MultiTaskRegressor("site").partial_fit(table[~OWN], "y").partial_fit(table[OWN][:10], "y")
+    assert model.module_.tasks_ == ["east", "north", "west"]
+    assert model.score(FRAME[OWN][10:], Y[OWN][10:]) > 0.7
+
+
+def test_totals_by_the_task_and_by_a_column_that_is_no_feature():
+    model, table = MultiTaskRegressor("site").fit(FRAME, Y), FRAME.assign(half=np.arange(90) % 2)
+    wanted = table.assign(y=model.predict(FRAME)).groupby(["site", "half"], sort=False)["y"].sum()
+    pd.testing.assert_series_equal(
+        model.predict_totals(table, ["site", "half"])["prediction"], wanted, check_names=False
+    )
+
+
+@pytest.mark.parametrize("model", [MultiTaskRegressor("site"), TransferRegressor("site", "west")])
+def test_importances_follow_the_columns_of_x(model):
+    table = pd.DataFrame({"No": range(90)} | COLUMNS)
+    shares = model.fit(table, Y).module_.feature_importances_
+    np.testing.assert_allclose(model.feature_importances_, [0, shares["u"], 0, shares["v"]])
+    by_position = clone(model).set_params(task_column=0).fit(FORMS["text array"][0], Y)
+    np.testing.assert_allclose(by_position.feature_importances_, [0, shares["u"], shares["v"]], atol=1e-6)
+    assert not hasattr(clone(model), "feature_importances_")
+
+
+def test_a_sparse_x_has_no_importances():
+    assert not hasattr(MultiTaskRegressor(2).fit(FORMS["sparse"][0], Y), "feature_importances_")
+
+
+@pytest.mark.parametrize("form", ["pandas", "polars", "array"])
+def test_several_task_columns(form):
+    columns = {"site": TASK, "u": X[:, 0], "half": np.arange(90) % 2, "v": X[:, 1]}
+    frame, y = pd.DataFrame(columns), Y + columns["half"]
+    table = {"pandas": frame, "polars": pl.DataFrame(columns), "array": frame.to_numpy()}[form]
+    model = MultiTaskRegressor([0, 2] if form == "array" else ["site", "half"], time=3).fit(table, y)
+    module = tm.MultiTaskRegressor().fit(frame, y, ["site", "half"], time="v")
+    np.testing.assert_allclose(model.predict(table), module.predict(frame), atol=1e-8)
+    shares = model.feature_importances_
+    assert shares[[0, 2]].tolist() == [0, 0] and shares.sum() == pytest.approx(1)
+    model.update(take(table, range(9)), y[:9] + 0.1)
+    np.testing.assert_allclose(model.predict(table), module.update(frame[:9], y[:9] + 0.1).predict(frame), atol=1e-8)
