@@ -186,7 +186,7 @@ def test_bad_input_gets_one_message_and_leaves_the_folder_whole(fitted, tmp_path
 
 
 def test_bad_input_to_predict(fitted, predict, tmp_path):
-    assert "row 9, column 'site': '2' is not a task" in predict(fitted, changed("site", "2"))
+    assert "row 9, column 'site': '2' is not a task" in predict(fitted, changed("site", "2"), "--new-tasks", "refuse")
     assert "no column 'x'" in predict(fitted, TABLE.drop(columns="x"))
     assert "between 0 and 1" in predict(fitted, TABLE, "--coverage", "90")
     assert "--quantiles must lie between 0 and 1" in predict(fitted, TABLE, "--quantiles", "0.5", "1")

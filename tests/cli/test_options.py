@@ -57,3 +57,32 @@ def test_the_command_lines_choice_of_time_overrides_the_configs(tmp_path, line, 
     (tmp_path / "run.yaml").write_text(f"tables: a\ntarget: y\ntask: t\nout: o\n{line}")
     _, options = parse(["fit", "--config", str(tmp_path / "run.yaml"), *words])
     assert (options.time, options.no_time) == expected
+
+
+@pytest.mark.parametrize(
+    ("words", "task", "tables"),
+    [
+        ("--task site a.csv", ["site"], ["a.csv"]),
+        ("--task site plain b.dat", ["site"], ["plain", "b.dat"]),
+        ("--task plain *.dat", ["plain"], ["b.dat"]),
+        ("--task=site plain", ["site"], ["plain"]),
+        ("--task school pupil a.csv", ["school", "pupil"], ["a.csv"]),
+        ("a.csv --task school plain", ["school", "plain"], ["a.csv"]),
+        ("a.csv --task school --task pupil", ["pupil"], ["a.csv"]),
+        ("--config run.yaml", ["site"], ["c.csv"]),
+        ("--config run.yaml --task school pupil", ["school", "pupil"], ["c.csv"]),
+        ("--config run.yaml --task school plain", ["school"], ["plain"]),
+    ],
+)
+def test_task_takes_several_columns_and_tables_may_follow_it(tmp_path, monkeypatch, words, task, tables):
+    monkeypatch.chdir(tmp_path)
+    for name in ("plain", "b.dat"):
+        (tmp_path / name).touch()
+    (tmp_path / "pupil").mkdir()
+    (tmp_path / "run.yaml").write_text("tables: c.csv\ntask: site")
+    _, options = parse(["fit", *words.split(), "--target", "y", "--out", "o"])
+    assert (options.task, options.tables) == (task, tables)
+    (tmp_path / "run.yaml").write_text(as_yaml(options))
+    assert parse(["fit", "--config", "run.yaml"])[1].task == task
+    if len(task) == 1:
+        assert parse(["transfer", "--config", "run.yaml", "--to", "a"])[1].task == task[0]

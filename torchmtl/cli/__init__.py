@@ -11,7 +11,7 @@ import sys
 from collections.abc import Sequence
 from importlib import import_module
 
-from torchmtl.cli.options import REMEDIES, parse
+from torchmtl.cli.options import COMMANDS, REMEDIES, parse
 from torchmtl.data.errors import ReadError
 
 
@@ -30,8 +30,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
         atexit.register(gc.freeze)
     try:
         command, options = parse(arguments)
-        module = import_module(f"torchmtl.cli.{'predicting' if command == 'predict' else 'fitting'}")
-        getattr(module, command)(options)
+        module = COMMANDS[command].module
+        if module == "fitting" or is_first_rank():
+            getattr(import_module(f"torchmtl.cli.{module}"), command)(options)
         sys.stdout.flush()
     except KeyboardInterrupt as stop:
         print("torchmtl: interrupted.", file=sys.stderr)

@@ -10,15 +10,22 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 MODEL, COLUMNS, CONFIG, PLOTS, EVENTS = "model.pt", "columns.json", "config.yaml", "plots", "tensorboard"
-_MANIFEST = ".torchmtl-files"
+ROWS, UPDATES, AT_FIT, MANIFEST = "fingerprints.npy", "updates.txt", "at-fit", ".torchmtl-files"
+_USUAL = [MODEL, COLUMNS, CONFIG, ROWS, UPDATES, "report.txt", "report.csv", "report.json"]
+_USUAL += [f"{PLOTS}/*.png", f"{EVENTS}/events.*", f"{AT_FIT}/**/*.*"]
 
 
 def our_files(out: Path) -> set[Path]:
     """The files in `out` that a run wrote, relative to it."""
-    if not (out / _MANIFEST).is_file():
+    if not (out / MANIFEST).is_file():
         return set()
-    listed = map(Path, [_MANIFEST, *(out / _MANIFEST).read_text("utf-8").splitlines()])
+    listed = map(Path, [MANIFEST, *(out / MANIFEST).read_text("utf-8").splitlines()])
     return {name for name in listed if (out / name).is_file() and (out / name).resolve().is_relative_to(out.resolve())}
+
+
+def run_files(model: Path) -> set[Path]:
+    """`our_files` of a folder that is known to hold a model. If it was copied without its list, the usual ones."""
+    return our_files(model) or {path.relative_to(model) for pattern in _USUAL for path in model.glob(pattern)}
 
 
 def check_usable(out: Path) -> None:
@@ -30,7 +37,7 @@ def check_usable(out: Path) -> None:
 
 
 @contextmanager
-def replacing_folder(out: Path) -> Iterator[Path]:
+def replacing_folder(out: Path, *, updating: bool = False) -> Iterator[Path]:
     """An empty folder whose files take the place of the earlier run's in `out`, if the block ends without an error."""
     out = out.resolve()
     # Renaming needs one file system, and `out` may be a mounted volume or lie in a folder that is not ours to write.
@@ -41,9 +48,9 @@ def replacing_folder(out: Path) -> Iterator[Path]:
     try:
         yield draft
         files = sorted(path.relative_to(draft) for path in draft.rglob("*") if path.is_file())
-        (draft / _MANIFEST).write_text("".join(f"{name.as_posix()}\n" for name in files), "utf-8")
+        (draft / MANIFEST).write_text("".join(f"{name.as_posix()}\n" for name in files), "utf-8")
         if out.exists():
-            _swap(draft, [Path(_MANIFEST), *files], out, earlier)
+            _swap(draft, [Path(MANIFEST), *files], out, run_files(out) if updating else our_files(out), earlier)
         else:
             draft.rename(out)
     finally:
@@ -52,9 +59,8 @@ def replacing_folder(out: Path) -> Iterator[Path]:
             shutil.rmtree(work, ignore_errors=True)
 
 
-def _swap(draft: Path, files: list[Path], out: Path, earlier: Path) -> None:
+def _swap(draft: Path, files: list[Path], out: Path, old: set[Path], earlier: Path) -> None:
     """Move the earlier run's files out and the new ones in. On any failure or interruption, undo it."""
-    old = our_files(out)
     for name in files:
         if name not in old and os.path.lexists(out / name):
             raise ValueError(f"{out / name} was not written by torchmtl, and would be replaced. Move it away.")

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -25,24 +25,41 @@ from torchmtl.data.tables.parse import Parsed, error_at
 from torchmtl.data.tables.record import Conventions, Reading
 from torchmtl.gp.warp import POWERS, WarpChoice
 
-_READ_AS = {"target": "number", "task": "labels", "weight": "number", "time": "groups"}  # the roles of `parse.infer`
+FILE = ""  # stands for the task column, where each file is a task
+_READ_AS = {"target": "number", "weight": "number", "time": "groups"}  # the roles of `parse.infer`
 
 
 @dataclass
 class Training:
-    """The rows to fit. `task` is named after its column, or not at all if each file is a task.
+    """The rows to fit.
 
-    `time` and `warp` are as the estimators take them.
+    Attributes:
+        X: The features and, if there are several, the task columns.
+        tasks: The task columns, or the column `FILE`.
+        counts: Which rows have a label and some weight.
+        roles: For the target, and any weight and groups, the column and how it was read.
+        time, warp: As the estimators take them.
     """
 
     X: Parsed
     y: pd.Series
-    task: pd.Series
+    tasks: pd.DataFrame
+    counts: np.ndarray
+    roles: dict[str, tuple[str, Any]]
     weight: pd.Series | None
     groups: Parsed | None
     ignored: dict[str, str]
     time: str | Literal[False] | None
     warp: WarpChoice
+
+    @property
+    def task(self) -> pd.Series:
+        """The first task column."""
+        return self.tasks.iloc[:, 0]
+
+    @property
+    def features(self) -> list[str]:
+        return [name for name in self.X.record if name not in self.tasks]
 
 
 def read_tables(options: Namespace, expect: Sequence[str]) -> list[Table]:
@@ -73,24 +90,39 @@ def require_filled(tables: Sequence[Table], column: pd.Series) -> pd.Series:
     return column
 
 
+def usable(tables: Sequence[Table], y: pd.Series, weight: pd.Series | None) -> np.ndarray:
+    """Which rows have a label and some weight."""
+    if weight is not None and (bad := (weight < 0) | (weight.isna() & y.notna())).any():
+        problem = "is not allowed: a weight must be zero or positive, and not missing"
+        raise error_at(tables, str(weight.name), bad, problem)
+    return (y.notna() & (weight is None or weight > 0)).to_numpy()
+
+
 def read_training(options: Namespace) -> Training:
     """Read and check everything that `fit` and `transfer` need."""
     stated, warp = conventions(options), _warp(options.warp)
-    named = {role: name for role in ("target", "task", "weight", "time") if (name := getattr(options, role))}
-    tables = read_tables(options, [*named.values(), *options.features])
+    named = {role: name for role in _READ_AS if (name := getattr(options, role))}
+    task = [options.task] if isinstance(options.task, str) else options.task or []
+    tables = read_tables(options, [*named.values(), *task, *options.features])
     named = {role: str(tables[0].column(name).name) for role, name in named.items()}
-    if len(set(named.values())) < len(named):
-        raise ValueError(f"{' and '.join(f'--{role}' for role in named)} must name different columns.")
+    task = [str(tables[0].column(name).name) for name in task]
+    if len({*named.values(), *task}) < len(named) + len(task):
+        raise ValueError(
+            f"{' and '.join(f'--{role}' for role in ['task'] * bool(task) + [*named])} must name different columns."
+        )
     exact = {str(tables[0].column(name).name) for name in options.categorical}
-    features, absent = _choose_features(tables, options, named)
+    features, absent = _choose_features(tables, options, named, task)
     roles = dict.fromkeys(features, "feature") | {name: _READ_AS[role] for role, name in named.items()}
+    roles |= dict.fromkeys(task, "labels")
     tables = [_declared(table, exact) for table in tables]
     parsed = parse.infer(tables, roles, stated, keep_all=bool(options.features))
     for name, reading in parsed.record.items():
         if isinstance(reading, Reading) and reading.levels and name not in exact:
             _refuse_respelt_labels(tables, parsed.frame[name])
-    task = require_filled(tables, parsed.frame[named["task"]]) if "task" in named else file_labels(tables)
-    if "task" not in named and task.nunique() < len(tables):
+    tasks = pd.DataFrame(
+        {name: require_filled(tables, parsed.frame[name]) for name in task} or {FILE: file_labels(tables)}
+    )
+    if not task and tasks[FILE].nunique() < len(tables):
         raise ValueError("Two files have the same name, so they would be one task. Rename them, or use --task.")
     ignored = absent | {name: why for name, why in parsed.record.items() if isinstance(why, str)}
     if not (features := [name for name in features if name not in ignored]):
@@ -99,16 +131,16 @@ def read_training(options: Namespace) -> Training:
     y, weight = parsed.frame[named["target"]], parsed.frame.get(named.get("weight"))
     if y.isna().all():
         raise ValueError(f"Column {y.name!r} is empty, so there is nothing to learn from.")
-    if weight is not None and (bad := (weight < 0) | (weight.isna() & y.notna())).any():
-        raise error_at(
-            tables, named["weight"], bad, "is not allowed: a weight must be zero or positive, and not missing"
-        )
+    counts = usable(tables, y, weight)
     if isinstance(warp, float) and (y < 0).any():
         problem = f"is negative, which --warp {options.warp} does not allow. Leave --warp out, or give --warp none"
         raise error_at(tables, named["target"], y < 0, problem)
-    groups = _read_groups(tables, options.groups, stated) if options.groups else None
+    groups = read_groups(tables, options.groups, stated) if options.groups else None
     time: str | Literal[False] | None = False if options.no_time else named.get("time")
-    return Training(parsed.only(features), y, task, weight, groups, ignored, time, warp)
+    read = {role: (name, parsed.record[name]) for role, name in named.items() if role != "time"}
+    read |= {} if groups is None else {"groups": next(iter(groups.record.items()))}
+    X = parsed.only([*features, *task] if len(task) > 1 else features)
+    return Training(X, y, tasks, counts, read, weight, groups, ignored, time, warp)
 
 
 def _warp(text: str) -> WarpChoice:
@@ -147,16 +179,19 @@ def _refuse_respelt_labels(tables: Sequence[Table], column: pd.Series) -> None:
                 raise error_at(tables, name, column == label, f"is spelt {other!r} elsewhere. {remedy}")
 
 
-def _read_groups(tables: Sequence[Table], name: str, stated: Conventions) -> Parsed:
+def read_groups(tables: Sequence[Table], name: str, stated: Conventions, fitted: Reading | None = None) -> Parsed:
     """Numbers and times keep their kind, so that a report can hold out stretches of them."""
     name = str(tables[0].column(name).name)
-    groups = parse.infer(tables, {name: "groups"}, stated, keep_all=True)
+    if fitted is None:
+        groups = parse.infer(tables, {name: "groups"}, stated, keep_all=True)
+    else:
+        groups = parse.read(tables, {name: fitted}, stated)
     require_filled(tables, groups.frame[name])
     return groups
 
 
 def _choose_features(
-    tables: Sequence[Table], options: Namespace, roles: dict[str, str]
+    tables: Sequence[Table], options: Namespace, roles: dict[str, str], task: list[str]
 ) -> tuple[list[str], dict[str, str]]:
     """The columns to read as features, and why others are left out. The time is always a feature."""
     columns = list(tables[0].cells.columns)
@@ -168,10 +203,10 @@ def _choose_features(
         raise ValueError(f"--time and --ignore both name {time[0]!r}, but the time must be a feature. Leave one out.")
     if options.features:
         named = list(dict.fromkeys([*find_columns(options.features, columns, tables[0].origin), *time]))
-        if clash := [name for name in named if name in (roles["target"], roles.get("task"))]:
+        if clash := [name for name in named if name in (roles["target"], *task)]:
             raise ValueError(f"--features names {listing(clash)}, which is the target or the task. Leave it out.")
         return [name for name in named if name not in unwanted], {}
-    others = [name for name in columns if name in time or name not in (*roles.values(), *unwanted)]
+    others = [name for name in columns if name in time or name not in (*roles.values(), *task, *unwanted)]
     present = [(Path(table.origin).name, set(map(simplified, table.cells.columns))) for table in tables]
     ignored = {name: f"not in {file}" for name in others for file, has in present if simplified(name) not in has}
     for name in find_columns([options.groups] if options.groups else [], columns, tables[0].origin):

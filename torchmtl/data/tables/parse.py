@@ -56,13 +56,25 @@ def infer(tables: Sequence[Table], roles: Mapping[str, str], stated: Conventions
         keep_all: Keep even the features that look like row numbers or identifiers.
     """
     reader = _Reader(tables, stated)
-    return reader.run(roles, lambda name: reader.infer(name, roles[name], keep_all), known={})
+    return reader.run(roles, lambda name: reader.infer(name, roles[name], keep_all), known={}, learning=True)
 
 
-def read(tables: Sequence[Table], record: Mapping[str, Reading], stated: Conventions) -> Parsed:
-    """Read columns as a fit did, with the same checks."""
+def read(
+    tables: Sequence[Table],
+    record: Mapping[str, Reading],
+    stated: Conventions,
+    *,
+    labels: Collection[str] = (),
+    learning: bool = False,
+) -> Parsed:
+    """Read columns as a fit did, with the same checks.
+
+    Args:
+        labels: The categories whose new values are taken as written, even "NA".
+        learning: Whether the rows' labels will be used. Totals are then looked for as thoroughly as in a fit.
+    """
     reader, known = _Reader(tables, stated), {name: reading.levels or () for name, reading in record.items()}
-    return reader.run(record, lambda name: reader.apply(name, record[name]), known)
+    return reader.run(record, lambda name: reader.apply(name, record[name], name in labels), known, learning)
 
 
 def error_at(
@@ -95,7 +107,9 @@ class _Reader:
     def _parts(self, name: str, missing: Sequence[str]) -> list[Cells]:
         return [self.cells(at, name, *missing) for at in range(len(self.tables))]
 
-    def run(self, names: Collection[str], work: Callable[[str], _Column], known: dict[str, Any]) -> Parsed:
+    def run(
+        self, names: Collection[str], work: Callable[[str], _Column], known: dict[str, Any], learning: bool
+    ) -> Parsed:
         ends = np.cumsum([len(table.cells) for table in self.tables])
         if ends[-1] < _LONG:
             columns = {name: work(name) for name in names}
@@ -109,9 +123,8 @@ class _Reader:
         for at, table in enumerate(self.tables):
             if len(table.cells) > 2:
                 rows = slice(ends[at] - len(table.cells), ends[at])
-                refuse_totals(
-                    table, [(parts[at], values[rows], kept) for parts, values, kept in columns.values()], known
-                )
+                read = [(parts[at], values[rows], kept) for parts, values, kept in columns.values()]
+                refuse_totals(table, read, known, learning)
         kept = {name: column.values for name, column in columns.items() if isinstance(column.reading, Reading)}
         return Parsed(pd.DataFrame(kept, range(ends[-1]), copy=False), {name: c.reading for name, c in columns.items()})
 
@@ -132,10 +145,10 @@ class _Reader:
         levels = sorted(values.categories) if kind == "category" else None
         return _Column(parts, values, replace(reading, levels=levels, span=self._check(name, values, reading)))
 
-    def apply(self, name: str, fitted: Reading) -> _Column:
+    def apply(self, name: str, fitted: Reading, declared: bool) -> _Column:
         missing, first_year = [*fitted.missing, *self.stated.missing], self.stated.first_year or fitted.first_year
         parts = self._parts(name, missing)
-        values, _ = self._read(parts, replace(fitted, missing=missing, first_year=first_year), declared=False)
+        values, _ = self._read(parts, replace(fitted, missing=missing, first_year=first_year), declared)
         self._check(name, values, fitted)
         return _Column(parts, values, fitted)
 

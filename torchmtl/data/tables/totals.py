@@ -23,16 +23,17 @@ _WORD = rf"(^|[^a-z])({_ALWAYS}|{_TOTAL}|{_MAYBE})($|[^a-z])"
 
 
 def refuse_totals(
-    table: Table, read: list[tuple[Cells, Any, Reading | str]], known: Mapping[str, Collection[str]]
+    table: Table, read: list[tuple[Cells, Any, Reading | str]], known: Mapping[str, Collection[str]], learning: bool
 ) -> None:
     """Raise at a row that sums up others.
 
     Args:
-        read: The cells, the values and the record of each column that was read. A fit looks at the others too.
+        read: The cells, the values and the record of each column that was read.
         known: By column, the labels that the fit took for data. Empty in the fit itself.
+        learning: Whether to look at the other columns too, and for totals that have no label.
     """
     done = {cells.column.name for cells, _, _ in read}
-    unread = [Cells(table.cells[name], table.origin) for name in table.cells if name not in done and not known]
+    unread = [Cells(table.cells[name], table.origin) for name in table.cells if name not in done and learning]
     numbers = [values for _, values, reading in read if isinstance(reading, Reading) and reading.kind in NUMERIC]
     numbers += [cells.column.to_numpy(float, na_value=np.nan) for cells in unread if cells.column.dtype.kind in "if"]
 
@@ -47,7 +48,7 @@ def refuse_totals(
         _refuse_labelled(cells, numbers, gaps, known.get(str(cells.column.name), ()))
     # With no label to go by, a total must tower over the rest, and add up in two columns or in one beside a gap.
     votes = Counter[int]()
-    for values in numbers if not known else ():
+    for values in numbers if learning else ():
         half, some = np.fmax.reduce(values) / 2, values[:: len(values) // SAMPLE + 1]
         if 4 * np.count_nonzero(some >= half) > len(some) or not half > 0:
             continue
