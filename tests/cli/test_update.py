@@ -175,3 +175,18 @@ def test_an_earlier_folders_config_names_its_columns_and_tables(folder, command,
     assert not command("update", folder, NEW).status and not (folder / "report.txt").exists()
     np.testing.assert_allclose(predictions(command, folder), predictions(command, tmp_path / "today"))
     assert "was fitted on" in command("update", folder, shop_folders / "sales.csv").err
+
+
+def test_the_fits_rows_are_recognised_in_columns_of_every_kind(command, tmp_path):
+    out, options = tmp_path / "run", [*format2.OPTIONS, "--first-year", "2000"]
+    format2.TABLE.to_csv(tmp_path / "t.csv", sep=";", decimal=",", index=False)
+    assert not command("fit", tmp_path / "t.csv", *options, "--out", out).status
+    assert "already has 20 of these 20 rows" in command("update", out, format2.TABLE[:20]).err
+
+
+@pytest.mark.parametrize("folder", ["transfer"], indirect=True)
+def test_a_transfer_never_takes_other_tasks_rows_for_its_own(folder, command, tmp_path):
+    NEW[:3].drop(columns="shop").to_csv(tmp_path / "bare.csv", index=False)
+    assert "bare.csv has no column 'shop'" in command("update", folder, NEW, tmp_path / "bare.csv").err
+    assert "'Lyno' (did you mean 'Lyon'?). To insist" in command("update", folder, NEW.assign(shop="Lyno")).err
+    assert "Passed over 12 rows of '=Nice', 'Paris'" in command("update", folder, NEW).err
