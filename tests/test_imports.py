@@ -123,7 +123,7 @@ def test_the_requirements_are_what_the_package_imports():
 
     setup, owners = configparser.ConfigParser(), packages_distributions()
     setup.read(PACKAGE.parent / "setup.cfg")
-    imported = {name for part in PARTS for name in libraries(part)} - sys.stdlib_module_names - {"openpyxl"}
+    imported = {name for part in PARTS for name in libraries(part)} - sys.stdlib_module_names - {"openpyxl", "botorch"}
     assert {normal(owners[name][0]) for name in imported} == set(
         map(normal, setup["options"]["install_requires"].split())
     )

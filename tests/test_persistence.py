@@ -117,7 +117,7 @@ def test_a_new_process_gives_the_same_bits(round_trips, name):
     assert after[name]["mean"].dtype == (torch.float32 if name == "float32" else torch.float64)
     for key, value in before[name].items():
         assert torch.equal(after[name][key], value) if torch.is_tensor(value) else after[name][key] == value, key
-    assert torch.load(folder / name, weights_only=True)["format"] == 5
+    assert torch.load(folder / name, weights_only=True)["format"] == 6
 
 
 @pytest.mark.parametrize("labels", [None, 8, 50])
@@ -207,7 +207,7 @@ def test_a_foreign_file_is_refused(saved, write):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"format": 6}, "has format 6, .* Upgrade"),
+        ({"format": 7}, "has format 7, .* Upgrade"),
         ({"state": {}}, "is damaged"),
         ({"digest": None}, "is damaged"),
         ({"format": 2, "digest": None, "state": {}}, "does not hold a whole"),

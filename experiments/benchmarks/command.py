@@ -22,6 +22,8 @@ SUITES = Command("suites")
 COMMANDS = {
     "arena": Command("arena.command", "arena"),
     "calibration": Command("calibration"),
+    "levels": Command("arena.levels", "arena"),
+    "living": Command("arena.living", "arena"),
     "newcomers": Command("arena.newcomers", "arena"),
     "transfer_accuracy": Command("transfer_accuracy"),
 }

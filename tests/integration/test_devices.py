@@ -117,6 +117,30 @@ def test_multitask_regressor(device, tmp_path, options):
     assert str(model.report())
 
 
+@pytest.mark.parametrize("kind", ["dense", "cells", "sparse", "transfer"])
+def test_living_with_a_model(device, tmp_path, kind):
+    at, read = () if kind == "transfer" else ("new",), sparse.csr_array if kind == "sparse" else None
+
+    def make():
+        return (
+            tm.TransferRegressor() if not at else tm.MultiTaskRegressor(solver="cells" if kind == "cells" else "auto")
+        )
+
+    def fit(model, to):
+        rows = (read or to)(X[SOURCE]), to(np.exp(Y[SOURCE]))
+        model.fit(*rows, *([to(TASK[SOURCE])] if at else [to(X[TARGET][:5]), to(np.exp(Y[TARGET][:5])), TASK[SOURCE]]))
+        return model.update((read or to)(X[TARGET][5:]), to(np.exp(Y[TARGET][5:])), *at)
+
+    def ask(model, to):
+        new, like = (read or to)(X / 2), model.predict(X, *at)
+        frames = model.explain(new, *at), model.predict_totals(new, *at, by=TASK), model.feature_importances_
+        measured = model.evaluate(new, to(np.exp(Y)), *at).overall.estimated_rmse
+        drawn = model.sample(new, *at, 5, torch.Generator().manual_seed(0))
+        return drawn, model.suggest(new, *at, 2), *(like.new_tensor(np.array(part)) for part in (*frames, measured))
+
+    assert check(device, tmp_path, make, fit, ask, 2e-2).sample(X, *at).device == device
+
+
 @pytest.mark.parametrize("transfer", [False, True])
 def test_positive_labels_in_time_with_groups_and_gaps(device, tmp_path, transfer):
     x, y, groups = np.c_[X[:, 0], np.arange(60) // 3], np.exp(Y), np.arange(60) % 5

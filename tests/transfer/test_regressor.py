@@ -141,7 +141,7 @@ def test_weights_and_missing_labels(model):
 
 def test_one_label_constant_labels_and_other_units(model):
     assert mse(model.fit_target(Xt[:1], wave(Xt[:1]) + 0.3), X, wave(X) + 0.3) < 0.2
-    assert model.predict_std(X).min() > 0.05 and model.report().verdict == "no clear difference"
+    assert model.predict_std(X).min() > 0.05 and model.report().verdict == "not assessed"
     assert abs(model.fit_target(Xt[:1], [-500.0]).predict(X).mean() + 500) < 5
     assert_allclose(model.fit_target(Xt, np.full(10, -5.0)).predict(np.r_[X, [[99, 99]]]), -5, atol=1e-6)
     assert mse(fit(Xs, 1e4 * ys + 1e6, Xt, yt), X, y) < 2 * mse(model.fit_target(Xt, yt), X, y)

@@ -15,7 +15,7 @@ from torchmtl.gp.predictive import Predictive
 from torchmtl.kernels.covariance import Points
 from torchmtl.kernels.inputs import dense_part
 from torchmtl.rows import Rows
-from torchmtl.solvers.choose import exact_rows, restore, solve
+from torchmtl.solvers.choose import exact_rows, extend, restore, solve
 from torchmtl.solvers.merge import MergedPosterior
 from torchmtl.solvers.posterior import LeaveOneOut
 from torchmtl.solvers.ragged import shuffled, spaced
@@ -64,7 +64,9 @@ class Solution:
         inner = self.posterior.inner
         large = isinstance(inner, LargePosterior)
         carried = inner.carried_on(tasks) if isinstance(inner, LargePosterior) else {}
-        approximate = large or solver != "auto" or len(rows.twins.first) > 2 * exact_rows(rows.x)
+        approximate = large or (solver == "auto" and len(rows.twins.first) > 2 * exact_rows(rows.x))
+        if not approximate and (posterior := extend(self.posterior, tuned.problem(rows), rows.twins)):
+            return Solution(rows, tuned, posterior)
         frozen = replace(tuned, cells=partial(tuned.cells, carried=carried))
         return replace(Solution.of(frozen, rows, inner.name if large else solver, approximate=approximate), tuned=tuned)
 

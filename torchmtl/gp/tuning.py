@@ -24,7 +24,8 @@ from torchmtl.kernels.covariance import Points
 from torchmtl.kernels.inputs import SparseRows, dense_part
 from torchmtl.progress import stage
 from torchmtl.rows import Rows
-from torchmtl.solvers.choose import Cells, exact_rows
+from torchmtl.solvers.basis import LANDMARKS
+from torchmtl.solvers.choose import EXACT_ROWS, Cells, exact_rows
 from torchmtl.solvers.memory import keep_freed_memory
 from torchmtl.training.descent import Descent
 
@@ -34,6 +35,7 @@ if TYPE_CHECKING:
 MEMBER_ROWS = 2  # a task with fewer labels has no effects of its own
 LOADED_ROWS = 40  # with fewer, or in time, a tuned loading extrapolates worse than none
 MOST_MEMBERS = 300  # or a third of that, where tuning sees only a sample of the rows
+_ADDITIVE = -5.0  # the log scale at which the levels of a category are all near, and differ by their slopes alone
 
 
 class _Start(NamedTuple):
@@ -132,6 +134,8 @@ class Tuner:
         members = counts.argsort(descending=True, stable=True)[: MOST_MEMBERS // (3 if sampled else 1)]
         members = members[(counts[members] >= (MEMBER_ROWS if guide is None else TASK_ROWS)) & several].sort().values
         scales, slopes = (None, None) if "shared" in self.templates else self._typical(blocks, guide)
+        if scales is not None and guide is None and _has_many_levels(units.rows):
+            scales[-1] = _ADDITIVE
         power = counts.new_full((1,), 0.5) if units.tunes_power else None
         times = [0] if self.layout.time is None else dense_part(units.rows.x)[:, self.layout.time].unique()
         pace = counts.new_tensor(len(times) / 12**0.5).log()
@@ -162,3 +166,9 @@ class Tuner:
             self.steps += 1
 
         Descent(evidence, evidence.tolerance / 20, patience=4).run(evidence.optimiser(), steps, record)
+
+
+def _has_many_levels(rows: Rows) -> bool:
+    """The large-data trend has a feature for each level's slope, but may have too few landmarks for a curve at each."""
+    many = isinstance(rows.x, SparseRows) and rows.x.sparse.shape[1] > LANDMARKS // 2
+    return many and exact_rows(rows.x) == EXACT_ROWS < len(rows.twins.first)

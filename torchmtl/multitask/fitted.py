@@ -91,6 +91,8 @@ class Fitted:
         count, given = count_rows(X), {"y": y, "task": task, "groups": groups, "sample_weight": sample_weight}
         time, trained, columns = column_name(X, time), is_trained(X), None
         if are_columns(X, task) and len(task) > 1:
+            if isinstance(y, str) and y in task:
+                raise ValueError("y and task must name different columns.")
             columns, X, given["task"] = TaskColumns.infer(X, task)
         elif are_columns(X, task):
             given["task"] = task[0]

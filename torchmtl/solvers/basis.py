@@ -24,7 +24,7 @@ from torchmtl.solvers.team import ALONE, Team
 
 LANDMARKS = 512
 MOST_SHARED = 384  # features from landmarks
-MOST_COLUMNS = 1024  # of a linear kernel, that are features as they are
+MOST_COLUMNS = 2048  # of a linear kernel, that are features as they are
 ANCHORS = 64
 _RESOLVED = 0.5  # a direction is kept if the rows add this much to its prior precision of 1
 _SPARE = 0.6  # half the landmarks serve if they give no more directions than this share of their number

@@ -6,6 +6,8 @@ import math
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
+import torch
+
 from torchmtl.kernels.inputs import Inputs, SparseRows
 from torchmtl.solvers import memory
 from torchmtl.solvers.blocks import BlocksPosterior
@@ -98,6 +100,20 @@ def solve(
         return (cells or CellsPosterior)(merged, team=team) if name == CellsPosterior.name else SOLVERS[name](merged)
 
     return MergedPosterior(problem, groups or equal_rows(problem.points.x, problem.points.task), run)
+
+
+def extend(earlier: MergedPosterior, problem: Problem, groups: Groups) -> MergedPosterior | None:
+    """A dense solution that builds on an `earlier` one. None unless `problem` is that one's, then rows new to it."""
+    inner, old, size = earlier.inner, earlier.problem, len(earlier.problem)
+    if type(inner) is not DensePosterior or len(problem) <= size:
+        return None
+    same, added = problem[:size], equal_rows(problem.points.x[size:], problem.points.task[size:])
+    before, now = (torch.stack([one.y, one.noise, one.covariance.diagonal(one.points)]) for one in (old, same))
+    if len(inner.problem) + len(added.first) != len(groups.first) or not torch.allclose(before, now, 1e-13, 0):
+        return None
+    of_row, first = earlier.groups
+    joined = Groups(torch.cat([of_row, added.of_row + len(first)]), torch.cat([first, added.first + size]))
+    return MergedPosterior(problem, joined, inner.extended)
 
 
 def solution_state(posterior: MergedPosterior) -> dict[str, Any]:

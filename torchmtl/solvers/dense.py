@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import torch
@@ -38,13 +38,23 @@ class DensePosterior(Posterior):
         graph, size = torch.is_grad_enabled(), len(self.problem)
         memory.require(size**2, self.problem.y, f"A dense factorisation of {size:,} rows", memory.REMEDY)
         with torch.inference_mode(False), torch.set_grad_enabled(graph):  # a cached inference tensor breaks backward
-            factor, self.jitter = cholesky(self._system)
+            factor, self.jitter = cholesky(partial(_system, self.problem))
         return factor
 
-    def _system(self) -> Tensor:
-        gram = self.problem.covariance.upper_gram(self.problem.points)
-        gram.diagonal().add_(self.problem.noise)
-        return gram
+    def extended(self, problem: Problem) -> DensePosterior:
+        """For a problem whose first rows are this one's, in time quadratic in those. Its rows need be in no order."""
+        size, rest = len(self.problem), problem[len(self.problem) :]
+        memory.require(len(problem) ** 2, rest.y, f"A dense factorisation of {len(problem):,} rows", memory.REMEDY)
+        cross = problem.covariance.cross(problem.points[:size], rest.points)
+        half = torch.linalg.solve_triangular(self.factor, cross, upper=False)
+        corner, jitter = cholesky(lambda: _system(rest).addmm_(half.T, half, alpha=-1))
+        factor = half.new_zeros(len(problem), len(problem)).T
+        factor[:size, :size], factor[size:, :size], factor[size:, size:] = self.factor, half.T, corner
+        found = DensePosterior(
+            problem, {"alpha": cholesky_solve(factor, problem.y), "jitter": max(self.jitter, jitter)}
+        )
+        found.factor = factor
+        return found
 
     def mean(self, points: Points) -> Tensor:
         return self.problem.covariance.times(self.problem.points, self.alpha, points)
@@ -74,3 +84,9 @@ class DensePosterior(Posterior):
 
     def state(self) -> dict[str, Any]:
         return {"alpha": self.alpha.detach(), "jitter": self.jitter}
+
+
+def _system(problem: Problem) -> Tensor:
+    gram = problem.covariance.upper_gram(problem.points)
+    gram.diagonal().add_(problem.noise)
+    return gram

@@ -57,7 +57,7 @@ def _generic(size: int) -> Tensor:
 class MergedPosterior(Posterior):
     """Solves for one precision-weighted mean label per group, and answers for the original rows.
 
-    The inner problem has no repeated rows and is sorted by task.
+    The inner problem has no repeated rows. With `equal_rows` as the groups, it is sorted by task.
     """
 
     def __init__(self, problem: Problem, groups: Groups, solver: Callable[[Problem], Posterior]) -> None:

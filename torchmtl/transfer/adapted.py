@@ -92,7 +92,7 @@ class Adapted:
     def ours(self) -> OurSources | None:
         """The sources, if they can be asked about encoded rows."""
         sources = self.warped.setting.sources
-        return sources if isinstance(sources, OurSources) and sources.share_schema else None
+        return sources if isinstance(sources, OurSources) and sources.takes_encoded else None
 
     def _unknown(self, view: View) -> Tensor:
         """The variance that comes of unknown features."""

@@ -15,7 +15,7 @@ from torchmtl.transfer.sources import OurSources
 def target_tracer(fitted: FittedTransfer, name: str) -> Tracer | None:
     """None for sources that cannot be asked about encoded rows."""
     sources, adapted, warped = fitted.sources, fitted.adapted, fitted.adapted.warped
-    if not isinstance(sources, OurSources) or not sources.share_schema:
+    if not isinstance(sources, OurSources) or not sources.takes_encoded:
         return None
     return Tracer(
         sources.models[0].encoding,

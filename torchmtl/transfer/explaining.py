@@ -47,15 +47,15 @@ def _beside(view: View) -> list[Tensor]:
 
 def _varied(fitted: FittedTransfer, view: View) -> Inputs:
     """The features and, if the sources cannot be asked about mixed rows, all that they said."""
-    if fitted.adapted.ours:
+    if fitted.sources.takes_encoded:
         return view.x
     return as_inputs(torch.cat([dense_part(view.x), *_beside(view)], 1), getattr(view.x, "sparse", None))
 
 
 def _viewed(fitted: FittedTransfer, x: Inputs) -> View:
     """The inverse of `_varied`."""
-    if sources := fitted.adapted.ours:
-        return sources.view_encoded(x)
+    if fitted.sources.takes_encoded:
+        return fitted.sources.view_encoded(x)
     like = fitted.adapted.warped.view
     widths = [part.shape[1] for part in (dense_part(like.x), *_beside(like))]
     dense, predictions, doubt, *scaled = dense_part(x).split(widths, 1)

@@ -255,7 +255,7 @@ class TransferRegressor(Estimator[FittedTransfer]):
     def explain(self, X: Any) -> pd.DataFrame:
         """Each prediction as a sum, in the target's units: "baseline", for a typical row, then a column per feature.
 
-        A `source_model` that is not a `MultiTaskRegressor` is not looked into, and has the column "source".
+        A `source_model` of another library is looked into only if X is all numbers. Else it has a column, "source".
         """
         return explained(self._fitted, self._view(X), X)
 

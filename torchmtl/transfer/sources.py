@@ -6,10 +6,11 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
-from torchmtl.data.arrays import as_float64
+from torchmtl.data.arrays import as_float64, comes_from, is_sparse
 from torchmtl.data.schema import Schema
 from torchmtl.estimator import Estimator, frozen, snapshot
 from torchmtl.gp.warp import Warp
@@ -32,7 +33,7 @@ class OurSources:
     def __init__(self, state: dict[str, Any], models: list[Fitted]) -> None:
         self.state, self.models, self.schema = state, models, Schema.from_state(state["schema"])
         self.reference = inputs_from_state(state["reference"])
-        self.share_schema = all(_same(part["schema"], state["schema"]) for part in state["models"])
+        self.takes_encoded = all(_same(part["schema"], state["schema"]) for part in state["models"])
 
     @classmethod
     def restore(cls, recipe: Recipe, state: dict[str, Any]) -> OurSources:
@@ -94,10 +95,10 @@ class OurSources:
 
     def view(self, X: Any) -> View:
         x = encode(self.schema, X, self.models[0].recipe.device)
-        return self.view_encoded(x) if self.share_schema else self._view(x, [m.read(X) for m in self.models])
+        return self.view_encoded(x) if self.takes_encoded else self._view(x, [m.read(X) for m in self.models])
 
     def view_encoded(self, x: Inputs) -> View:
-        """The same from encoded rows, if all models encode them alike: see `share_schema`."""
+        """The same from encoded rows, if all models encode them alike: see `takes_encoded`."""
         return self._view(x, [x] * len(self.models))
 
     def _view(self, x: Inputs, raws: list[Inputs]) -> View:
@@ -150,7 +151,7 @@ class ForeignSource:
         """A copy of a module as it is now, in evaluation mode. The columns' meanings are read from `X`."""
         values = snapshot(model) if isinstance(model, nn.Module) else None
         schema = Schema.infer(X, keep_all=_takes_tensors(model))
-        return cls(model, {"schema": schema.state(), "values": values}, device)
+        return cls(model, {"schema": schema.state(), "values": values, "container": _container(X, schema)}, device)
 
     def view(self, X: Any) -> View:
         x = encode(self.schema, X, self.device)
@@ -169,6 +170,23 @@ class ForeignSource:
                 f"{tuple(predictions.shape)} with {int((~predictions.isfinite()).sum())} that are not finite."
             )
         return View(x, predictions.reshape(len(x), -1), [], predictions.new_zeros(len(x), 0))
+
+    @property
+    def takes_encoded(self) -> bool:
+        """Whether encoded rows can be turned back into an X like the user's."""
+        return self.state.get("container") is not None
+
+    def view_encoded(self, x: Inputs) -> View:
+        kind, dtypes = self.state["container"]
+        if kind == "tensor":
+            return self.view(dense_part(x).to(getattr(torch, dtypes)))
+        if kind != "pandas":
+            return self.view(dense_part(x).cpu().numpy().astype(dtypes).reshape(len(x), *[-1] * (kind == "matrix")))
+        import pandas as pd
+
+        return self.view(
+            pd.DataFrame(dense_part(x).cpu().numpy(), columns=list(dtypes)).astype(dtypes, errors="ignore")
+        )
 
     def _numbers(self, X: Any, x: Inputs) -> Tensor:
         if not isinstance(x, Tensor) or self.schema.ignored or not all(self.schema.numeric):
@@ -214,6 +232,17 @@ def _label_summary(model: Fitted, warp: Warp | None) -> Tensor:
     latent = variances(solution.posterior.problem.y).maximum(noise)
     unit = variances(y).maximum(noise / means(2 * slope).exp()).sqrt().clamp_min(1e-100)
     return torch.stack([means(y), unit, noise / latent])
+
+
+def _container(X: Any, schema: Schema) -> list[Any] | None:
+    """The kind of X and its types, if it is a dense table of numbers of which every column is used."""
+    if isinstance(X, Tensor) and not is_sparse(X) and X.ndim == 2:
+        return ["tensor", str(X.dtype).removeprefix("torch.")]
+    if isinstance(X, np.ndarray) and X.dtype.kind in "iuf":
+        return ["matrix" if X.ndim == 2 else "vector", "float32" if X.dtype == np.float32 else "float64"]
+    if not (comes_from(X, "pandas") and X.ndim == 2 and list(X) == schema.names and all(schema.numeric)):
+        return None
+    return ["pandas", X.dtypes.astype(str).to_dict()] if all(dtype.kind in "biuf" for dtype in X.dtypes) else None
 
 
 def _takes_tensors(model: Any) -> bool:

@@ -35,8 +35,8 @@ class Drift(NamedTuple):
         """Why a fresh fit is due, if it is."""
         many, new = max(_MANY[0] * self.added, _MANY[1]), f"of the {self.added:,} added rows"
         reasons = {
-            f"{self.surprising:,} {new} were far from their predictions": self.surprising >= many,
             f"{self.unseen:,} {new} have a category or text that the fit had not seen": self.unseen >= many,
+            f"{self.surprising:,} {new} were far from their predictions": self.surprising >= many,
             f"it was tuned on {self.tuned_on:,} rows, and {self.added:,} have been added": self.added >= self.tuned_on,
         }
         return next((f"A fresh fit is due: {why}." for why, holds in reasons.items() if holds), None)
