@@ -13,20 +13,22 @@ BLOCK_ROWS = 750  # up to this many distinct rows, the likelihood is that of all
 MOST_BLOCKS = 3
 LOCAL_ROWS = 6000  # with more, fine structure is the second model's to find
 SCATTERED = (400, 8)  # the rows in a block, and how many blocks
+_FOR_LEVELS = 3  # times as many
 TASK_ROWS = 25  # a block holds few enough tasks to have about this many rows of each
 
 
-def tuning_blocks(rows: Block, *, scattered: bool) -> list[Block]:
+def tuning_blocks(rows: Block, *, scattered: bool, many_levels: bool = False) -> list[Block]:
     """All rows if they are few. Otherwise a few blocks of one size, each of a group of tasks.
 
     A block is a cell of input space, where rows are as dense as in the whole and so show its short length-scales.
-    With `scattered`, it is a sample of all input space, for the trend of the large-data model.
+    With `scattered`, it is a sample of all input space, for the trend of the large-data model. Among
+    `many_levels` of a category few of a block's rows share one, and only those show its variance, so it takes more.
     """
     if len(rows) <= BLOCK_ROWS:
         return [rows]
     task = rows.points.task
     if scattered:
-        size, count = SCATTERED
+        size, count = SCATTERED[0], SCATTERED[1] * (_FOR_LEVELS if many_levels else 1)
         groups = _task_groups(task, size)
         each = size * -(-count // len(groups))
         drawn = torch.cat([group[shuffled(len(group), group)[:each]] for group in groups[:count]])

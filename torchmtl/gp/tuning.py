@@ -81,7 +81,7 @@ class Tuner:
         keep_freed_memory()
         whole = Block.of(rows)
         large = len(whole) > max(LOCAL_ROWS, exact_rows(rows.x))
-        blocks = tuning_blocks(whole, scattered=large)
+        blocks = tuning_blocks(whole, scattered=large, many_levels=_has_many_levels(rows))
         units = Units(rows, self.tasks, float(rows.y.min()) if lowest is None else lowest, self.warp)
         start = self._start(blocks, units)
         if units.may_differ(start.power):
