@@ -21,6 +21,7 @@ from tests.fixtures.format2 import write_tables as tables
 from tests.fixtures.format3 import write as format3
 from tests.fixtures.format4 import write as format4
 from tests.fixtures.format5 import write as format5
+from tests.fixtures.format6 import write as format6
 from torchmtl.estimator import Estimator
 from torchmtl.transfer import baselines
 
@@ -336,6 +337,32 @@ def test_format_4_still_loads(name):
 def test_format_5_still_loads(name):
     model, recorded = tm.load(format5.FOLDER / f"{name}.pt"), json.loads((format5.FOLDER / f"{name}.json").read_text())
     np.testing.assert_allclose(format5.answers(name, model), recorded, rtol=1e-7, atol=1e-8)
+
+
+@pytest.mark.parametrize("name", format6.FITS)
+def test_format_6_still_loads(name):
+    recorded = json.loads((format6.FOLDER / f"{name}.json").read_text())
+    np.testing.assert_allclose(format6.answers(tm.load(format6.FOLDER / f"{name}.pt")), recorded, rtol=1e-7, atol=1e-8)
+
+
+@pytest.mark.parametrize(
+    ("path", "asked"),
+    [
+        (FOLDER / "MultiTaskRegressor.pt", (QUERIES, None)),
+        (FOLDER / "TransferRegressor.pt", (QUERIES,)),
+        (format2.MODEL, format2.QUERIES),
+        *((format5.FOLDER / f"{name}.pt", (rows[0][:4], rows[2][:4])) for name, rows in format5.ROWS.items()),
+    ],
+)
+def test_an_earlier_model_is_explained_drawn_from_and_updated(path, asked, tmp_path):
+    model, (X, *task) = tm.load(path), asked
+    task = [model.tasks_[0] if part is None else part for part in task]
+    before, std = model.predict(X, *task), model.predict_std(X, *task)
+    np.testing.assert_allclose(model.explain(X, *task).sum(axis=1), before, atol=1e-8)
+    below = model.sample(X, *task, 4000, torch.Generator().manual_seed(0)) <= model.predict_interval(X, *task)[1]
+    np.testing.assert_allclose(below.double().mean(0), 0.95, atol=0.02)
+    tm.save(model.update(X, before + std, *task), tmp_path / "m.pt")
+    assert 0 < ((tm.load(tmp_path / "m.pt").predict(X, *task) - before) / std).mean() < 1.1
 
 
 @pytest.mark.parametrize("path", [format2.MODEL, format4.FOLDER / "cells.pt"])

@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from torchmtl.transfer.papers.series import SeriesTransfer as SeriesTransfer
     from torchmtl.transfer.regressor import TransferRegressor as TransferRegressor
 
-__version__ = "0.5.0"
+__version__ = "0.6.0"
 
 _EXPORTS = {
     "CentralOffset": "kernels.relations",

@@ -30,7 +30,8 @@ def with_tasks(tuned: Tuned, tasks: Tensor) -> Tuned:
 def placed(tuned: Tuned, rows: Rows, new: Tensor) -> Tuned:
     """With what needs no tuning read from the labels of the `new` tasks, a mask of copies of the unseen one.
 
-    That is their units, if the others have their own; and their loadings, if the others differ in kind.
+    That is their units, if the others have their own, or else the noise that goes with their height; and their
+    loadings, if the others differ in kind.
     """
     warp, own = tuned.warp, bool((tuned.warp.centre != tuned.warp.centre[-1]).any())
     if own:
@@ -39,6 +40,10 @@ def placed(tuned: Tuned, rows: Rows, new: Tensor) -> Tuned:
         read = {name: v for name, v in vars(units.warp(None)).items() if v is not None and name != "power"}
         warp = replace(warp, **{name: values.where(new, getattr(warp, name)) for name, values in read.items()})
         tuned = replace(tuned, warp=warp, doubt=units.doubt(warp).where(new, tuned.doubt))
+    elif "noise.height" in (values := tuned.model.values):
+        heights = Units(rows, len(new), float(rows.y.min())).heights
+        noise = values["noise"] + (0 if heights is None else values["noise.height"] * heights * new)
+        tuned = replace(tuned, model=replace(tuned.model, values=values | {"noise": noise}))
     if own or tuned.model.rank > 1:
         model, doubt = place_untuned(tuned.model, Block.of(rows), warp)
         if model is not tuned.model:

@@ -10,6 +10,7 @@ from torch import Tensor
 from torchmtl.gp.model import Model
 from torchmtl.progress import stage
 from torchmtl.rows import Rows
+from torchmtl.solvers.choose import has_many_levels
 from torchmtl.solvers.dense import DensePosterior
 from torchmtl.solvers.local import row_weights
 from torchmtl.solvers.partition import neighbourhoods, scaled
@@ -56,8 +57,12 @@ class Leftover:
         return second, 1 - after / before if before else 0.0
 
     def settled(self, tune: TuneResiduals, second: Model, gain: float) -> Model | None:
-        """From what `screened` gave. None if cells under a second model would not pay."""
-        if gain > WORTH_A_ROUND:
+        """From what `screened` gave. None if cells under a second model would not pay.
+
+        Among many levels, the first model leaves all their interactions, which a few neighbourhoods hardly show. The
+        trend also costs far more than the cells then, so they are always tried.
+        """
+        if gain > WORTH_A_ROUND or has_many_levels(self.problem.points.x):
             return self._tuned(tune, second, *TUNING[1])[0]
         return second if gain > WORTH_CELLS else None
 

@@ -24,8 +24,7 @@ from torchmtl.kernels.covariance import Points
 from torchmtl.kernels.inputs import SparseRows, dense_part
 from torchmtl.progress import stage
 from torchmtl.rows import Rows
-from torchmtl.solvers.basis import LANDMARKS
-from torchmtl.solvers.choose import EXACT_ROWS, Cells, exact_rows
+from torchmtl.solvers.choose import EXACT_ROWS, Cells, exact_rows, has_many_levels
 from torchmtl.solvers.memory import keep_freed_memory
 from torchmtl.training.descent import Descent
 
@@ -81,7 +80,7 @@ class Tuner:
         keep_freed_memory()
         whole = Block.of(rows)
         large = len(whole) > max(LOCAL_ROWS, exact_rows(rows.x))
-        blocks = tuning_blocks(whole, scattered=large, many_levels=_has_many_levels(rows))
+        blocks = tuning_blocks(whole, scattered=large, many_levels=has_many_levels(rows.x))
         units = Units(rows, self.tasks, float(rows.y.min()) if lowest is None else lowest, self.warp)
         start = self._start(blocks, units)
         if units.may_differ(start.power):
@@ -134,8 +133,13 @@ class Tuner:
         members = counts.argsort(descending=True, stable=True)[: MOST_MEMBERS // (3 if sampled else 1)]
         members = members[(counts[members] >= (MEMBER_ROWS if guide is None else TASK_ROWS)) & several].sort().values
         scales, slopes = (None, None) if "shared" in self.templates else self._typical(blocks, guide)
-        if scales is not None and guide is None and _has_many_levels(units.rows):
-            scales[-1] = _ADDITIVE
+        if (
+            scales is not None
+            and has_many_levels(units.rows.x)
+            and guide is None
+            and len(units.rows.twins.first) > EXACT_ROWS
+        ):
+            scales[-1] = _ADDITIVE  # the trend has a feature for each level's slope
         power = counts.new_full((1,), 0.5) if units.tunes_power else None
         times = [0] if self.layout.time is None else dense_part(units.rows.x)[:, self.layout.time].unique()
         pace = counts.new_tensor(len(times) / 12**0.5).log()
@@ -166,9 +170,3 @@ class Tuner:
             self.steps += 1
 
         Descent(evidence, evidence.tolerance / 20, patience=4).run(evidence.optimiser(), steps, record)
-
-
-def _has_many_levels(rows: Rows) -> bool:
-    """The large-data trend has a feature for each level's slope, but may have too few landmarks for a curve at each."""
-    many = isinstance(rows.x, SparseRows) and rows.x.sparse.shape[1] > LANDMARKS // 2
-    return many and exact_rows(rows.x) == EXACT_ROWS < len(rows.twins.first)

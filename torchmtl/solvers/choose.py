@@ -10,6 +10,7 @@ import torch
 
 from torchmtl.kernels.inputs import Inputs, SparseRows
 from torchmtl.solvers import memory
+from torchmtl.solvers.basis import LANDMARKS
 from torchmtl.solvers.blocks import BlocksPosterior
 from torchmtl.solvers.cells import CellsPosterior
 from torchmtl.solvers.conjugate import ConjugatePosterior
@@ -42,6 +43,11 @@ def check_solver(solver: str) -> str:
 
 def exact_rows(x: Inputs) -> int:
     return EXACT_SPARSE_ROWS if isinstance(x, SparseRows) and x.sparse.nnz > _TEXT_TERMS * len(x) else EXACT_ROWS
+
+
+def has_many_levels(x: Inputs) -> bool:
+    """Whether it has categories, not text, with too many levels for the trend's landmarks to give each a curve."""
+    return isinstance(x, SparseRows) and x.sparse.shape[1] > LANDMARKS // 2 and exact_rows(x) == EXACT_ROWS
 
 
 def costs(problem: Problem, *, mean_only: bool = False) -> dict[str, Cost]:
