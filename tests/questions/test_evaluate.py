@@ -40,6 +40,13 @@ def test_a_target_is_compared_with_its_labels_alone():
     assert (line.rows, line.verdict) == (90, "helped")
 
 
+@pytest.mark.parametrize("transfer", [False, True])
+def test_it_runs_in_a_trainers_validation_step(transfer):
+    model = tm.TransferRegressor().fit(OLD, "y", OLD, "y") if transfer else tm.MultiTaskRegressor().fit(OLD, "y")
+    with torch.inference_mode():
+        assert model.evaluate(TEST, "y").overall.rows == 150
+
+
 def head():
     return tm.MultiTaskKRR(tm.MultiTaskKernel(tm.base_kernel("rbf", 1.0), tm.CentralOffset(3, 1.0, 1.0)), ridge=0.1)
 

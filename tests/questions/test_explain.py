@@ -9,6 +9,7 @@ from scipy import sparse
 
 import torchmtl as tm
 from tests.questions.sites import NOISE, parts, table
+from torchmtl.kernels.covariance import Points
 from torchmtl.questions.explanation import Explainer, Owners
 
 OLD, ASKED = table(300), table(60, 2).set_axis(range(100, 160))
@@ -49,13 +50,31 @@ def test_effects_are_shapley_values_where_columns_interact_in_pairs():
         return x[:, 0] * x[:, 2] + (x[:, 1] * x[:, 3]).sin() + x[:, 1] ** 2
 
     x = torch.randn(30, 4, dtype=torch.float64, generator=torch.Generator().manual_seed(0)).round()
-    explainer, wanted = Explainer.of(Owners(list("abcd"), [0, 1, 2, 3], []), x, function), torch.zeros_like(x)
+    rows = Points(x, torch.zeros(30, dtype=torch.long))
+    explainer, wanted = Explainer.of(Owners(list("abcd"), [0, 1, 2, 3], []), rows, function), torch.zeros_like(x)
     for order in permutations(range(4)):
         mixed = x.median(0).values.repeat(30, 1)
         for column in order:
             before, mixed[:, column] = function(mixed), x[:, column]
             wanted[:, column] += (function(mixed) - before) / 24
-    assert_allclose(explainer.effects(x, torch.zeros(30, dtype=torch.long)), wanted, atol=1e-12)
+    assert_allclose(explainer.effects(x, rows.task, wanted.sum(1)), wanted, atol=1e-12)
+
+
+def test_the_weakest_of_many_numbers_share_a_step():
+    x, calls = torch.randn(400, 60, dtype=torch.float64, generator=torch.Generator().manual_seed(0)), []
+
+    def terms(x):
+        return torch.cat([x[:, :50] * torch.linspace(0, 0.3, 50), (2 * x[:, 50:]).cos()], 1)
+
+    def function(x, task):
+        calls.append(len(x))
+        return terms(x).sum(1)
+
+    rows = Points(x, torch.zeros(400, dtype=torch.long))
+    explainer = Explainer.of(Owners(list(map(str, range(60))), list(range(60)), []), rows, function)
+    wanted = terms(x) - terms(x.median(0, keepdim=True).values)
+    assert_allclose(explainer.effects(x, rows.task, wanted.sum(1)), wanted, atol=1e-9)
+    assert sum(calls) < 400 * 60
 
 
 def test_skewed_labels_dates_gaps_text_and_clashing_names():

@@ -86,7 +86,10 @@ def test_shares_are_printed_briefly_drawn_and_logged():
     assert "x/99 2%" in str(report) and "x/94" not in str(report) and "noise 20%" in str(report)
     assert report.to_dict()["importances"] == shares and report.to_dict()["variation"]["own"] == 0.3
     assert {"importances", "variation"} < set(report.figures())
-    assert scalars(report)[1]["importance/x%2F99"] == 0.02 and scalars(report)[1]["variation/shared"] == 0.5
+    assert (
+        scalars(report)[1]["share_of_importance/x%2F99"] == 0.02
+        and scalars(report)[1]["share_of_variation/shared"] == 0.5
+    )
 
 
 @pytest.mark.filterwarnings("error")

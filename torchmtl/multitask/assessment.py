@@ -63,7 +63,7 @@ def regressor_report(fitted: Fitted, groups: Any, feature: str | int | None) -> 
         correlations=_correlations(fitted.task_correlation(), names, rows.task) if len(names) <= MOST_TASKS else None,
         curves=curves,
         forecasts=tracer.forecasts(),
-        importances=fitted.importances,
+        importances=fitted.explainer.importances(),
         variation=Variation(*solution.variation().tolist()),
         notes=notes,
     )

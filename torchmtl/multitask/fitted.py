@@ -211,12 +211,7 @@ class Fitted:
         def function(raw: Inputs, task: Tensor) -> Tensor:
             return self.solution.predictive(Points(self.encoding(raw), task)).median()
 
-        return Explainer.of(Owners.of(self.schema, self.columns), self.columns, function)
-
-    @cached_property
-    @torch.no_grad()
-    def importances(self) -> dict[str, float]:
-        return self.explainer.importances(self.columns, self.rows.task)
+        return Explainer.of(Owners.of(self.schema, self.columns), Points(self.columns, self.rows.task), function)
 
     @cached_property
     @torch.inference_mode(False)

@@ -251,7 +251,7 @@ class MultiTaskRegressor(Estimator[Fitted]):
     @property
     def feature_importances_(self) -> pd.Series:
         """By name, each feature's share in how much the columns of `explain` vary over the training rows."""
-        return as_series(self._fitted.importances)
+        return as_series(self._fitted.explainer.importances())
 
     @property
     def refit_due_(self) -> str | None:

@@ -7,7 +7,8 @@ column gets the mean of its two steps. That is its Shapley value if columns inte
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -15,6 +16,7 @@ import torch
 from torch import Tensor
 
 from torchmtl.data.schema import Schema
+from torchmtl.kernels.covariance import Points
 from torchmtl.kernels.inputs import Inputs, SparseRows, dense_part
 from torchmtl.progress import counted
 from torchmtl.solvers.ragged import shuffled
@@ -22,10 +24,11 @@ from torchmtl.solvers.ragged import shuffled
 if TYPE_CHECKING:
     import pandas as pd
 
+MOST_NUMBERS = 20  # with steps of their own: a thousand rows then cost about a fit
 _MIXED_ENTRIES = 2**20  # of the rows that are evaluated at once
 _TYPICAL_ROWS = 20_000
-_IMPORTANCE_STEPS = 4000  # rows times columns
-_IMPORTANCE_ROWS = (30, 500)  # the least and the most
+_SAMPLE_STEPS = 4000  # rows times columns
+_SAMPLE_ROWS = (30, 500)  # the least and the most
 
 
 class Owners(NamedTuple):
@@ -53,23 +56,26 @@ class Explainer:
     Attributes:
         typical: The dense part of the typical row. Its sparse part is empty: no word, and no particular level.
         function: The fitted function of rows and their tasks, in the labels' units.
+        sample: Some of the training rows.
     """
 
     owners: Owners
     typical: Tensor
     function: Callable[[Inputs, Tensor], Tensor]
+    sample: Points
 
     @classmethod
-    def of(cls, owners: Owners, known: Inputs, function: Callable[[Inputs, Tensor], Tensor]) -> Explainer:
+    def of(cls, owners: Owners, known: Points, function: Callable[[Inputs, Tensor], Tensor]) -> Explainer:
         """A number or a date is typical at its median among the `known` rows, and a category at its commonest level."""
-        dense = dense_part(known)[:: len(known) // _TYPICAL_ROWS + 1]
+        dense = dense_part(known.x)[:: len(known) // _TYPICAL_ROWS + 1]
         typical, owner = dense.new_empty(dense.shape[1]), dense.new_tensor(owners.dense, dtype=torch.long)
         for block, into in zip(dense.split(sizes := owner.bincount().tolist(), 1), typical.split(sizes), strict=True):
-            if block.shape[1] and ((block == 0) | (block == 1) | block.isnan()).all() and block.shape[1] > 1:
+            if block.shape[1] > 1 and ((block == 0) | (block == 1) | block.isnan()).all():
                 into.copy_(block[(block.nan_to_num(0.0) @ block.nansum(0)).argmax()])
             elif block.shape[1]:
                 into.copy_(block[block[:, 0].nanmedian(0).indices])
-        return cls(owners, typical, function)
+        count = min(max(_SAMPLE_ROWS[0], _SAMPLE_STEPS // len(owners.names)), _SAMPLE_ROWS[1])
+        return cls(owners, typical, function, known[shuffled(len(known), known.task)[:count]])
 
     def typical_rows(self, like: Inputs, task: Tensor) -> tuple[tuple[Inputs, Tensor], Tensor]:
         """The typical row for each distinct task, with that task; and each of `task`'s position among them."""
@@ -77,25 +83,43 @@ class Explainer:
         nothing = torch.zeros(len(tasks), len(self.owners.names), dtype=torch.bool, device=task.device)
         return (self._mixed(like[torch.zeros_like(tasks)], nothing), tasks), place
 
-    def effects(self, x: Inputs, task: Tensor, total: Tensor | None = None) -> Tensor:
-        """Shape (rows, columns). Each row sums to the function's rise from the typical row, or else to its `total`.
+    def effects(self, x: Inputs, task: Tensor, total: Tensor) -> Tensor:
+        """Shape (rows, columns). Each row sums to its `total`, which is about the function's rise from the typical row.
 
-        That may differ a little, as a mean does from a median. The effects share the difference by their size.
+        Of very many numbers, the weakest take one step together, and share it as their slopes in the sample suggest.
         """
+        owner = task.new_tensor(self.owners.dense)
+        numbers = (owner.bincount()[owner] == 1).nonzero()[:, 0]
+        if len(numbers) <= MOST_NUMBERS:
+            return _summing_to(total, self._walked(x, task))
+        weak = numbers[self._sizes[owner[numbers]].argsort(stable=True)[: 1 - MOST_NUMBERS]]
+        every = torch.arange(len(self.owners.names), device=task.device)
+        steps, step = every.index_fill(0, owner[weak], -1).unique(return_inverse=True)
+        dense, sparse = (step[part].tolist() for part in self.owners[1:])
+        found = replace(self, owners=Owners([""] * len(steps), dense, sparse))._walked(x, task)
+        known, asked = ((dense_part(rows) - self.typical)[:, weak].nan_to_num(0.0) for rows in (self.sample.x, x))
+        slopes = ((known * self._in_sample[:, owner[weak]]).sum(0) / known.square().sum(0)).nan_to_num(0.0)
+        return _summing_to(total, found[:, step].index_copy(1, owner[weak], _summing_to(found[:, 0], asked * slopes)))
+
+    def importances(self) -> dict[str, float]:
+        """Each column's share of the effects' mean absolute deviations in the sample."""
+        return dict(zip(self.owners.names, (self._sizes / self._sizes.sum()).tolist(), strict=True))
+
+    @property
+    def _sizes(self) -> Tensor:
+        return (self._in_sample - self._in_sample.mean(0)).abs().mean(0) + torch.finfo(self.typical.dtype).tiny
+
+    @cached_property
+    @torch.no_grad()
+    def _in_sample(self) -> Tensor:
+        return self._walked(self.sample.x, self.sample.task)
+
+    def _walked(self, x: Inputs, task: Tensor) -> Tensor:
+        """Each column's effect on the function, in bounded memory."""
         (typical, place), columns = self.typical_rows(x, task), len(self.owners.names)
         start, step = self.function(*typical)[place], _MIXED_ENTRIES // (columns * max(columns, len(self.typical))) + 1
         parts = [slice(first, first + step) for first in range(0, len(x), step)]
-        found = torch.cat([self._steps(x[rows], task[rows], start[rows]) for rows in counted(parts, len(parts))])
-        sizes = found.abs() + ~found.any(1, keepdim=True)
-        return found if total is None else found + (total - found.sum(1))[:, None] * (sizes / sizes.sum(1)[:, None])
-
-    def importances(self, x: Inputs, task: Tensor) -> dict[str, float]:
-        """Each column's share of the effects' mean absolute deviations, over some of those rows."""
-        least, most = _IMPORTANCE_ROWS
-        rows = shuffled(len(x), task)[: min(max(least, _IMPORTANCE_STEPS // len(self.owners.names)), most)]
-        effects = self.effects(x[rows], task[rows])
-        sizes = (effects - effects.mean(0)).abs().mean(0) + torch.finfo(effects.dtype).tiny
-        return dict(zip(self.owners.names, (sizes / sizes.sum()).tolist(), strict=True))
+        return torch.cat([self._steps(x[rows], task[rows], start[rows]) for rows in counted(parts, len(parts))])
 
     def _steps(self, x: Inputs, task: Tensor, start: Tensor) -> Tensor:
         """Only the steps that change a row are evaluated, and the last of the second path is that of the first."""
@@ -138,6 +162,12 @@ class Explainer:
         """The row and the user's column of each entry of the sparse block."""
         row = np.arange(len(x)).repeat(np.diff(x.sparse.indptr))
         return torch.from_numpy(row), torch.from_numpy(np.asarray(self.owners.sparse)[x.sparse.indices])
+
+
+def _summing_to(total: Tensor, parts: Tensor) -> Tensor:
+    """The parts of each row share what it lacks by their size."""
+    sizes = parts.abs() + ~parts.any(1, keepdim=True)
+    return parts + (total - parts.sum(1))[:, None] * (sizes / sizes.sum(1, keepdim=True))
 
 
 def distinct_name(ours: str, names: list[str]) -> str:

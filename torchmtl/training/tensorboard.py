@@ -41,7 +41,8 @@ def log_report(
 
     The tags are `risk/<measure>` over all rows and `task_<measure>/<task>` for each task, or for the 200 with most
     rows. The measures are `empirical_rmse`, `estimated_rmse`, their `gap`, `alone_rmse`, `gain` and `bound_rmse`.
-    One that cannot be told is left out. Shares go under `source_weight/`, `importance/` and `variation/`.
+    One that cannot be told is left out. Shares go under `source_weight/`, `share_of_importance/` and
+    `share_of_variation/`, which sort after the plots and risks that TensorBoard opens with.
 
     Args:
         report: What a fitted model's `report()` returns.
@@ -111,8 +112,8 @@ def scalars(report: Report) -> tuple[dict[str, float], dict[str, float]]:
     by_task = {f"task_{name}/{as_tag(t.task)}": value for t in _shown(report) for name, value in _measures(t).items()}
     kinds: dict[str, Mapping[Any, float]] = {
         "source_weight": report.source_weights,
-        "importance": dict(Counter(report.importances).most_common(MOST_FEATURES)),
-        "variation": report.variation._asdict() if report.variation else {},
+        "share_of_importance": dict(Counter(report.importances).most_common(MOST_FEATURES)),
+        "share_of_variation": report.variation._asdict() if report.variation else {},
     }
     shares = {f"{kind}/{as_tag(name)}": float(share) for kind, each in kinds.items() for name, share in each.items()}
     uses = {

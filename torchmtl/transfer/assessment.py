@@ -18,7 +18,7 @@ from torchmtl.report import Report, Residuals, UseRisk, Variation
 from torchmtl.risk.verdict import FEWEST_TO_COMPARE, NEGLIGIBLE
 from torchmtl.transfer.adapted import Adapted
 from torchmtl.transfer.curves import target_tracer
-from torchmtl.transfer.explaining import importances
+from torchmtl.transfer.explaining import target_explainer
 from torchmtl.transfer.fitted import FittedTransfer
 from torchmtl.transfer.labelled import Labelled
 from torchmtl.transfer.target import FOLDS
@@ -64,7 +64,7 @@ def transfer_report(fitted: FittedTransfer, groups: Any, feature: str | int | No
         source_weights=fitted.source_weights(),
         curves=tracer and tracer.curves(feature),
         forecasts=tracer and tracer.forecasts(),
-        importances=importances(fitted),
+        importances=target_explainer(fitted).importances(),
         variation=Variation(*adapted.variation().tolist()),
         notes=notes,
     )

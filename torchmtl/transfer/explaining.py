@@ -19,26 +19,20 @@ if TYPE_CHECKING:
 
 def explained(fitted: FittedTransfer, view: View, X: Any) -> pd.DataFrame:
     """See `TransferRegressor.explain`."""
-    explainer, rows = _explainer(fitted), points(_varied(fitted, view))
+    explainer, rows = target_explainer(fitted), points(_varied(fitted, view))
     typical = _viewed(fitted, explainer.typical_rows(rows.x, rows.task)[0][0])
     baseline, prediction = (fitted.adapted.distribution(each).mean() for each in (typical, view))
     effects = explainer.effects(rows.x, rows.task, prediction - baseline)
     return as_frame({"baseline": baseline.expand_as(prediction)}, explainer.owners.names, effects, X)
 
 
-@torch.no_grad()
-def importances(fitted: FittedTransfer) -> dict[str, float]:
-    rows = points(_varied(fitted, fitted.adapted.warped.view))
-    return _explainer(fitted).importances(rows.x, rows.task)
-
-
-def _explainer(fitted: FittedTransfer) -> Explainer:
+def target_explainer(fitted: FittedTransfer) -> Explainer:
     view = fitted.adapted.warped.view
     known, owners = _varied(fitted, view), Owners.of(fitted.sources.schema, view.x)
     if extra := dense_part(known).shape[1] - len(owners.dense):
         name = distinct_name(SOLE_SOURCE, owners.names)
         owners = Owners([*owners.names, name], owners.dense + [len(owners.names)] * extra, owners.sparse)
-    return Explainer.of(owners, known, lambda x, _: fitted.adapted.distribution(_viewed(fitted, x)).mean())
+    return Explainer.of(owners, points(known), lambda x, _: fitted.adapted.distribution(_viewed(fitted, x)).mean())
 
 
 def _beside(view: View) -> list[Tensor]:

@@ -27,7 +27,7 @@ from torchmtl.solvers.choose import check_solver
 from torchmtl.training.loggers import as_logger
 from torchmtl.transfer.assessment import transfer_evaluation, transfer_report
 from torchmtl.transfer.domains import blaming, points, source_arguments, thinned
-from torchmtl.transfer.explaining import explained, importances
+from torchmtl.transfer.explaining import explained, target_explainer
 from torchmtl.transfer.fitted import FittedTransfer
 from torchmtl.transfer.labelled import Labelled
 from torchmtl.transfer.sources import REFERENCE_ROWS, ForeignSource, OurSources, encode
@@ -264,6 +264,7 @@ class TransferRegressor(Estimator[FittedTransfer]):
         """The positions of the `count` rows whose labels, together, would most reduce the error over the whole pool."""
         return most_telling(self.asked(X_pool), count)
 
+    @torch.inference_mode(False)
     @torch.no_grad()
     @stage("evaluating")
     def evaluate(
@@ -292,7 +293,7 @@ class TransferRegressor(Estimator[FittedTransfer]):
     @property
     def feature_importances_(self) -> pd.Series:
         """By name, each feature's share in how much the columns of `explain` vary over the labelled rows."""
-        return as_series(importances(self._fitted))
+        return as_series(target_explainer(self._fitted).importances())
 
     @property
     def refit_due_(self) -> str | None:
