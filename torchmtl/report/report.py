@@ -282,7 +282,9 @@ def _cells(line: TaskRisk) -> list[str]:
 
 def _largest(shares: Mapping[Any, float], most: int) -> str:
     ranked = sorted(shares, key=lambda name: -shares[name])
-    return ", ".join([*(f"{name} {shares[name]:.0%}" for name in ranked[:most]), *["..."] * (len(ranked) > most)])
+    return ", ".join(
+        [*(f"{name} {shares[name]:.0%}" for name in ranked[:most]), *["and others"] * (len(ranked) > most)]
+    )
 
 
 def _ahead(forecast: Forecast) -> dict[str, Any]:
