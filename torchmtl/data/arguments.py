@@ -105,7 +105,7 @@ def task_labels(X: Any, task: Any, column: str | None = None, known: Collection[
     """The tasks of rows to predict: `task`, or the column that it names, or without it the fit's task `column`."""
     task = column if task is None and has_column(X, column) else task
     if isinstance(task, str) and task not in known and (task == column or has_column(X, task)):
-        return column_values(X, task) if is_frame(X) else task
+        return column_values(X, task)
     require_aligned({"X": row_order(X), "task": row_order(task)} if hasattr(task, "iloc") else {})
     return task
 

@@ -35,7 +35,7 @@ class TaskColumns(NamedTuple):
         if len(set(names)) < len(names):
             raise ValueError("task names a column twice. Name each once.")
         found = cls(list(column_values(X, list(names))), [[] for _ in names], list(range(len(names))))
-        found, ids = found._read(X, None)
+        found, ids = found._read(X, "shared")
         sizes, combinations = list(map(len, found.values)), _numbered(ids)[1].max() + 1
         if max(sizes) < combinations > len(ids) / 2:
             found, combinations = found._replace(joined=[int(np.argmax(sizes))]), max(sizes)
@@ -47,12 +47,12 @@ class TaskColumns(NamedTuple):
             X = replace(X, frame=frame.drop(columns=idle)).only([name for name in X.record if name not in idle])
         return found, X, found._labels(ids)
 
-    def tasks(self, X: Any, unknown: Literal["error", "shared"] | None) -> tuple[TaskColumns, np.ndarray]:
+    def tasks(self, X: Any, unknown: Literal["error", "shared"]) -> tuple[TaskColumns, np.ndarray]:
         """These columns with any new values of X added, and each row's task. "error" refuses a new value."""
         found, ids = self._read(X, unknown)
         return found, found._labels(ids)
 
-    def _read(self, X: Any, unknown: Literal["error", "shared"] | None) -> tuple[TaskColumns, np.ndarray]:
+    def _read(self, X: Any, unknown: Literal["error", "shared"]) -> tuple[TaskColumns, np.ndarray]:
         values, ids = [], []
         for name, known in zip(self.names, self.values, strict=True):
             column = column_values(X, name)

@@ -48,7 +48,8 @@ def regressor_report(fitted: Fitted, groups: Any, feature: str | int | None) -> 
     notes = [
         *_notes(posterior, fitted.state["missing"], names),
         *data_notes(fitted.schema, fitted.time_name, solution.tuned.warp),
-        *state_notes(fitted.state),
+        *trained_note(fitted.state),
+        *refit_note(fitted.state),
     ]
     if gross := len(fitted.outliers):
         notes.append(f"Labels set aside as gross errors: {gross:,}. They count in full in the errors above.")
@@ -91,7 +92,7 @@ def krr_report(posterior: Posterior, schema: Schema, state: dict[str, Any], grou
         BoundsTable.of(problem, names),
         method=f"Estimated RMSE is from holding out {split.description()}, at the kernel's present parameters.",
         correlations=_correlations(_task_correlation(problem), names, points.task),
-        notes=[*_notes(posterior, state["missing"], names), *state_notes(state)],
+        notes=[*_notes(posterior, state["missing"], names), *trained_note(state)],
     )
 
 
@@ -155,24 +156,29 @@ def _notes(posterior: Posterior, missing: int, names: list[Any]) -> list[str]:
     counts = posterior.problem.points.task.bincount(minlength=len(names)).tolist()
     empty = [name for name, count in zip(names, counts, strict=True) if not count]
     notes = {
-        f"Rows left out for having no label: {missing:,}.": missing,
         f"Tasks without a labelled row: {listing(empty)}.": empty,
         f"The {posterior.name} solver's leave-one-out is approximate.": "leave_one_out" not in posterior.exact,
         f"The solve needed {posterior.jitter:.1e} added to its ridge.": posterior.jitter,
         f"Correlations are for the {MOST_CORRELATED} tasks with most rows.": MOST_CORRELATED < len(names) <= MOST_TASKS,
     }
-    return [note for note, applies in notes.items() if applies]
+    return unlabelled_note(missing) + [note for note, applies in notes.items() if applies]
 
 
-def state_notes(state: dict[str, Any]) -> list[str]:
-    """What stands in the way of a fit's report, or of its next update."""
+def unlabelled_note(missing: int) -> list[str]:
+    return [f"Rows left out for having no label: {missing:,}."] * bool(missing)
+
+
+def refit_note(state: dict[str, Any]) -> list[str]:
+    return list(filter(None, [Drift(*state["drift"]).reason]))
+
+
+def trained_note(state: dict[str, Any]) -> list[str]:
     trained = (
         "The features come from a network that may have been trained on these labels, so holding rows out would "
         "flatter the error. Measure it with evaluate, on rows that the network has not seen. If it has seen none of "
         "these, fit on X.detach()."
     )
-    due = Drift(*state["drift"]).reason if "drift" in state else None
-    return list(filter(None, [trained * state["trained"], due]))
+    return [trained] * state["trained"]
 
 
 def data_notes(schema: Schema, time: str | None, warp: Warp) -> list[str]:

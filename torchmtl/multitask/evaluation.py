@@ -6,7 +6,7 @@ from typing import Any
 
 from torch import Tensor
 
-from torchmtl.multitask.assessment import state_notes, unshared
+from torchmtl.multitask.assessment import refit_note, unlabelled_note, unshared
 from torchmtl.multitask.fitted import Fitted
 from torchmtl.multitask.held_out import trained_residuals
 from torchmtl.multitask.query import Labelled
@@ -22,7 +22,7 @@ def regressor_evaluation(fitted: Fitted, given: Labelled) -> Report:
     rows, task = given.rows, given.rows.task.clamp(max=len(fitted.labels))
     answer, alone = (fitted.predictive(rows.x, task, solution) for solution in (None, fitted.alone))
     groups = None if given.groups is None else given.groups[given.row]
-    notes = [*unlabelled_note(given.missing), *state_notes(fitted.state | {"trained": False})]
+    notes = unlabelled_note(given.missing) + refit_note(fitted.state)
     trained = fitted.rows.labelled(trained_residuals(fitted))
     return measured_report(rows, answer, alone.mean(), trained, given.labels.names, groups, notes=notes)
 
@@ -36,7 +36,3 @@ def krr_evaluation(
     trained = Rows(problem.points.x, posterior.residuals(), state["weight"], problem.points.task)
     parts = {"bounds": BoundsTable.of(problem, names), "notes": unlabelled_note(missing)}
     return measured_report(given, answer, alone, trained, names, groups, **parts)
-
-
-def unlabelled_note(missing: int) -> list[str]:
-    return [f"Rows left out for having no label: {missing:,}."] * bool(missing)

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from torchmtl.questions.asked import Asked, check_count
-from torchmtl.solvers.ragged import shuffled
+from torchmtl.solvers.ragged import places, shuffled
 
 MOST_CHOSEN = 1000
 CONSIDERED = 3000  # rows of a larger pool
@@ -34,7 +34,6 @@ def _considered(who: Tensor) -> tuple[Tensor, Tensor]:
     """A sample that takes from each task in turn, so that small ones are in it; and how many rows each stands for."""
     order = shuffled(len(who), who)
     by_task = who[order].argsort(stable=True)
-    sizes = who.bincount()
-    turn = torch.arange(len(who), device=who.device) - (sizes.cumsum(0) - sizes)[who[order[by_task]]]
+    turn = places(who[order[by_task]])
     rows = order[turn[by_task.argsort()].argsort(stable=True)[:CONSIDERED]].sort().values
-    return rows, sizes[who[rows]].double() / who[rows].bincount()[who[rows]]
+    return rows, who.bincount()[who[rows]].double() / who[rows].bincount()[who[rows]]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -62,21 +63,19 @@ class Adapted:
         return float(_log_weights(self.warped, self.newcomer).logsumexp(0))
 
     def distribution(self, view: View) -> Distribution:
-        own = self._own(view)
+        own = self._own(view, lambda: self._later(view))
         return own if self.newcomer is None else Between(own, self.newcomer.predictive(view.x), self.share)
 
     def joint(self, view: View, groups: Tensor) -> Joint:
         """The same for the rows together. What later times bring is taken to be one error, of a size for each row."""
-        later = self._later(view).clamp_min(torch.finfo(view.doubt.dtype).tiny).sqrt()
-        covariance = self.target.covariance(self.warped.bent(view), groups) + later * later[:, None]
-        own = self._own(view).joint(covariance, points(view.x).task)
+        size = (later := self._later(view)).clamp_min(torch.finfo(view.doubt.dtype).tiny).sqrt()
+        covariance = self.target.covariance(self.warped.bent(view), groups) + size * size[:, None]
+        own = self._own(view, lambda: later).joint(covariance, points(view.x).task)
         return own if self.newcomer is None else own.blended(self.newcomer.together(view.x, groups), self.share)
 
-    def _own(self, view: View) -> Predictive:
+    def _own(self, view: View, later: Callable[[], Tensor]) -> Predictive:
         bent, target = self.warped.bent(view), self.target
-        return self._predictive(
-            target.mean(bent), lambda: target.variance(bent) + self._unknown(view) + self._later(view)
-        )
+        return self._predictive(target.mean(bent), lambda: target.variance(bent) + self._unknown(view) + later())
 
     def left_out(self) -> Distribution:
         """Each of a few labels, from the others."""

@@ -11,8 +11,7 @@ import torch
 from torch import Tensor
 
 from torchmtl.kernels.inputs import dense_part
-from torchmtl.multitask.assessment import data_notes, state_notes
-from torchmtl.multitask.evaluation import unlabelled_note
+from torchmtl.multitask.assessment import data_notes, refit_note, trained_note, unlabelled_note
 from torchmtl.questions.evaluation import measured_report
 from torchmtl.report import Report, Residuals, UseRisk, Variation
 from torchmtl.risk.verdict import FEWEST_TO_COMPARE, NEGLIGIBLE
@@ -50,7 +49,11 @@ def transfer_report(fitted: FittedTransfer, groups: Any, feature: str | int | No
     place = (sound.cumsum(0) - 1)[state["place"][sound[state["place"]]]]  # of each sound row given to `fit`
     trained = rows.y - adapted.distribution(adapted.warped.view).mean()
     residuals = Residuals(rows.y, trained, outcomes[0].residual, residual, rows.weight / place.bincount(), split.ids)
-    notes = data_notes(fitted.sources.schema, fitted.time_name, adapted.warped.warp) + state_notes(state)
+    notes = (
+        data_notes(fitted.sources.schema, fitted.time_name, adapted.warped.warp)
+        + trained_note(state)
+        + refit_note(state)
+    )
     notes += [f"Target rows left out for having no label: {state['missing']:,}."] * bool(state["missing"])
     if gross := len(fitted.outliers):
         notes.append(f"Target labels set aside as gross errors, in the fit and in the errors above: {gross:,}.")
@@ -77,7 +80,7 @@ def transfer_evaluation(fitted: FittedTransfer, given: Labelled, name: str) -> R
     view, rows, groups = given.read(fitted.sources, known.y.device)
     alone = _refit(adapted, torch.ones_like(known.y, dtype=torch.bool), alone=True).distribution(view).mean()
     trained = known.labelled(known.y - adapted.distribution(adapted.warped.view).mean())
-    notes = unlabelled_note(given.seen.missing) + state_notes(fitted.state | {"trained": False})
+    notes = unlabelled_note(given.seen.missing) + refit_note(fitted.state)
     parts = {"source_weights": fitted.source_weights(), "notes": notes}
     return measured_report(rows, adapted.distribution(view), alone, trained, [name], groups, **parts)
 

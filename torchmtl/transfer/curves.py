@@ -9,13 +9,12 @@ import torch
 from torchmtl.kernels.inputs import dense_part
 from torchmtl.multitask.curves import Tracer
 from torchmtl.transfer.fitted import FittedTransfer
-from torchmtl.transfer.sources import OurSources
 
 
 def target_tracer(fitted: FittedTransfer, name: str) -> Tracer | None:
     """None for sources that cannot be asked about encoded rows."""
-    sources, adapted, warped = fitted.sources, fitted.adapted, fitted.adapted.warped
-    if not isinstance(sources, OurSources) or not sources.takes_encoded:
+    adapted, warped = fitted.adapted, fitted.adapted.warped
+    if (sources := adapted.ours) is None:
         return None
     return Tracer(
         sources.models[0].encoding,

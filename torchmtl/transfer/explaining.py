@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor
 
-from torchmtl.kernels.inputs import Inputs, SparseRows, as_inputs, dense_part
+from torchmtl.kernels.inputs import Inputs, as_inputs, dense_part
 from torchmtl.questions.explanation import Explainer, Owners, as_frame, distinct_name
 from torchmtl.transfer.domains import SOLE_SOURCE, points
 from torchmtl.transfer.fitted import FittedTransfer
@@ -53,4 +53,4 @@ def _viewed(fitted: FittedTransfer, x: Inputs) -> View:
     like = fitted.adapted.warped.view
     widths = [part.shape[1] for part in (dense_part(like.x), *_beside(like))]
     dense, predictions, doubt, *scaled = dense_part(x).split(widths, 1)
-    return View(SparseRows(dense, x.sparse) if isinstance(x, SparseRows) else dense, predictions, scaled, doubt)
+    return View(as_inputs(dense, getattr(x, "sparse", None)), predictions, scaled, doubt)

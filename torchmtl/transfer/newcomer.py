@@ -44,8 +44,7 @@ class Newcomer:
             tuned = tuner.tune(sources + target)
         elif tuned is joint.solution.tuned and (sources.task == sources.task[0]).all():
             return None  # one source cannot show how tasks differ
-        latent = tuned.warp(target.y, target.task) + tuned.warp.log_slope(target.y, target.task)
-        if not latent.isfinite().all() or (tuned.warp.power is not None and target.y.min() < 0):
+        if not tuned.warp.takes(target.y, target.task).all():
             return None
         rows = sources + target  # their evidence must be exact, so long as that is affordable
         return cls(joint, target, Solution.of(tuned, rows, "auto", approximate=len(target) > SOURCE_ROWS))
